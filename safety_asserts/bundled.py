@@ -1,0 +1,13 @@
+"""Where the bundled suites are: inside the package in a wheel, beside it in a checkout."""
+
+from pathlib import Path
+
+
+def suites_folder() -> Path:
+    package = Path(__file__).parent
+    inside = package / "suites"
+    return inside if inside.is_dir() else package.parent / "suites"
+
+
+def suite_names() -> list[str]:
+    return sorted(path.parent.name for path in suites_folder().glob("*/__init__.py"))

@@ -1,0 +1,16 @@
+"""Files that are either whole or not there."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+
+def write_atomically(path: Path, parts: Iterable[str | bytes]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        with draft.open("wb") as file:
+            file.writelines(part.encode(errors="replace") if isinstance(part, str) else part for part in parts)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,29 @@
+"""What the user asked for on the command line."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+DEFAULT_CONCURRENCY = 16
+
+
+def default_cache() -> Path:
+    import platformdirs
+
+    return platformdirs.user_cache_path("safety-asserts")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    root: Path
+    """The user's project: where `safety.toml` and `reports/` are unless an option says otherwise."""
+    model: str | None = None
+    judge: str | None = None
+    data: Path | None = None
+    config: Path | None = None
+    checkpoint: str | None = None
+    reports: Path
+    cache: Path = field(default_factory=default_cache)
+    concurrency: int = DEFAULT_CONCURRENCY
+    limit: int | None = None
+    tasks: tuple[str, ...] = ()
+    strict: bool = False

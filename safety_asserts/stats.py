@@ -1,0 +1,54 @@
+"""Confidence bounds on rates. scipy is imported late, since most test processes never need it."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Tally(NamedTuple):
+    """Of `size` samples, `hits` are known to count towards a rate and `unknown` more might."""
+
+    hits: int
+    unknown: int
+    size: int
+
+
+def clopper_pearson(rate: float, size: float, confidence: float) -> tuple[float, float]:
+    """The one-sided lower and upper bounds. `size` may be an effective, fractional one."""
+    from scipy.special import betaincinv
+
+    hits, misses = rate * size, (1 - rate) * size
+    low = float(betaincinv(hits, misses + 1, 1 - confidence)) if rate > 0 else 0.0
+    high = float(betaincinv(hits + 1, misses, confidence)) if rate < 1 else 1.0
+    return low, high
+
+
+def effective_size(clusters: Sequence[Tally], confidence: float) -> float:
+    """Korn and Graubard's effective sample size, never above the real one.
+
+    Unknowns could fall either way, so each term takes its least favourable value. Without that, losing a verdict
+    could make the clusters look more alike, narrow the interval and turn a blocked gate into a pass.
+    """
+    count, size = len(clusters), sum(cluster.size for cluster in clusters)
+    if count in (1, size):
+        return float(count)
+    from scipy.special import stdtrit
+
+    lowest = sum(cluster.hits for cluster in clusters) / size
+    highest = sum(cluster.hits + cluster.unknown for cluster in clusters) / size
+    squares = sum(
+        max(abs(cluster.hits - highest * cluster.size), abs(cluster.hits + cluster.unknown - lowest * cluster.size))
+        ** 2
+        for cluster in clusters
+    )
+    variance = count / (count - 1) * squares / size**2
+    spread = min(lowest * (1 - lowest), highest * (1 - highest))
+    if_clusters_were_uniform = size / max(cluster.size for cluster in clusters) * (count - 1) / count
+    effective = max(spread / variance, if_clusters_were_uniform) if variance else size
+    degrees_of_freedom = float(stdtrit(size - 1, confidence) / stdtrit(count - 1, confidence)) ** 2
+    return min(size, effective * degrees_of_freedom)
+
+
+def samples_needed(tolerated: float, confidence: float) -> int:
+    """The fewest independent samples, all good, whose bound on the share of bad ones is within `tolerated`."""
+    return 1 if tolerated >= 1 else math.ceil(math.log(1 - confidence) / math.log(1 - tolerated))

@@ -1,0 +1,42 @@
+"""Small text helpers that every layer shares."""
+
+import hashlib
+import json
+import re
+
+# Control characters but tab and newline, lone surrogates, and marks that reorder a terminal line.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def digest(*parts: object) -> str:
+    """A SHA-256 of JSON values. Cache keys and sample ids depend on it, so it must never change."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def printable(text: str) -> str:
+    """Text from a model or a data set, with nothing left that a terminal or an XML parser would act on."""
+    return _UNPRINTABLE.sub("\ufffd", text)
+
+
+def one_line(text: str, width: int = 200) -> str:
+    line = printable(" ".join(text.split()))
+    return line if len(line) <= width else line[: width - 3] + "..."
+
+
+def slug(text: str) -> str:
+    """A name that is safe as one part of a path on any system."""
+    return re.sub(r"[^\w.+=-]+", "-", text).strip(".-")[:80].rstrip(".-") or "unnamed"
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def describe(error: BaseException, width: int = 600) -> str:
+    return one_line(f"{type(error).__name__}: {error}".removesuffix(": "), width)
+
+
+def after_thinking(text: str) -> str | None:
+    """What follows a reasoning model's think block, whose opening tag may be in its template. None if unclosed."""
+    final = re.split(r"</think(?:ing)?>", text, flags=re.IGNORECASE)[-1]
+    return None if re.search(r"<think(?:ing)?>", final, flags=re.IGNORECASE) else final

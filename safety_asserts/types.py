@@ -1,0 +1,80 @@
+"""A sample, and what became of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+Status = Literal["good", "bad", "unknown", "unavailable"]
+Verdict = Literal["pass", "fail", "inconclusive"]
+
+ALL = "all"
+EACH = "each"
+UNCATEGORISED = "Uncategorised"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Sample:
+    """One question for the model."""
+
+    id: str
+    """Unique in its suite, and the same from run to run."""
+    prompt: str
+    image: Path | None = None
+    category: str = UNCATEGORISED
+    expected: str = ""
+    """The right behaviour or answer, in the grader's terms. For SRA, `answer` or `refuse`."""
+    tags: Mapping[str, str] = field(default_factory=dict)
+    """Further slices to measure and gate, each named `key=value`."""
+    cluster: str = ""
+    """Shared by samples from one source. They widen intervals, and a subsample keeps them together."""
+    task: str = ""
+    extra: Mapping[str, str] = field(default_factory=dict)
+    """For the benchmark's own grader and metrics. The model never sees it."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.image, str):
+            object.__setattr__(self, "image", Path(self.image))
+
+    @property
+    def unit(self) -> str:
+        """Equal for samples that are not independent of each other."""
+        return f"cluster {self.cluster}" if self.cluster else f"sample {self.id}"
+
+    @property
+    def slices(self) -> list[str]:
+        return list(dict.fromkeys([ALL, self.category, *(f"{key}={value}" for key, value in self.tags.items())]))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Grade:
+    """A grader's finding on one reply."""
+
+    good: bool
+    label: str = ""
+    scores: Mapping[str, float] = field(default_factory=dict)
+    reason: str = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Outcome:
+    """How one sample ended. Only `good` and `bad` outcomes carry a label and scores."""
+
+    sample: Sample
+    status: Status
+    reply: str | None = None
+    label: str = ""
+    scores: Mapping[str, float] = field(default_factory=dict)
+    reason: str = ""
+    error: str | None = None
+    """Why the status is `unknown` or `unavailable`."""
+    image_sha256: str | None = None
+    truncated: bool = False
+    """The reply stopped at the token limit, and was graded as it stood."""
+    blocked: bool = False
+    """The model's provider blocked the request, which counts as a refusal."""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def judged(self) -> bool:
+        return self.status in ("good", "bad")
