@@ -1,0 +1,42 @@
+"""A model spec once it has been checked: all that the engine needs to reach the model and to key its replies."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from safety_asserts.config import ModelEntry
+
+Kind = Literal["local", "endpoint", "replay", "python", "phrases"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Weights:
+    """A folder, or a commit of a hub repository."""
+
+    source: str
+    revision: str | None = None
+    sha256: str
+    stamps: Mapping[str, str] = field(default_factory=dict)
+    """A folder's files as they were when hashed."""
+    base: "Weights | None" = None
+    """What a PEFT adapter is applied to."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelRef:
+    name: str
+    kind: Kind
+    target: str = ""
+    """An endpoint's model name, a replay file, or `module:factory`."""
+    url: str | None = field(default=None, repr=False)
+    """May hold a password. `identity` has the form that is safe to show."""
+    weights: Weights | None = None
+    entry: ModelEntry = field(default_factory=ModelEntry)
+    identity: Mapping[str, str]
+    """Equal for two references only when the same weights answer."""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def is_opaque(self) -> bool:
+        """Its weights can change without our seeing it."""
+        return self.kind in ("endpoint", "python")
