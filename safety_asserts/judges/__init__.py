@@ -1,0 +1,1 @@
+"""A judge is a model, a rubric and a strict parser."""
