@@ -1,0 +1,76 @@
+"""The engine's process. It takes the run's folder as its argument, and ends when its standard input closes."""
+
+import asyncio
+import os
+import pickle
+import sys
+import threading
+import traceback
+from contextlib import suppress
+from pathlib import Path
+
+from safety_asserts.engine.job import Job
+from safety_asserts.engine.journal import ALIVE, JournalWriter
+from safety_asserts.engine.pipeline import Pipeline
+from safety_asserts.engine.process import JOB, discard_orphaned
+from safety_asserts.errors import RunError, SetupError
+from safety_asserts.store import Store
+from safety_asserts.text import describe
+
+_BEAT_SECONDS = 0.5
+
+
+def main(folder: Path) -> None:
+    _exit_with_parent(folder)
+    journal = JournalWriter(folder)
+    # Not asyncio.run(), which would wait for a stuck model's thread.
+    asyncio.new_event_loop().run_until_complete(_work(folder, journal))
+    sys.stdout.flush()
+    os._exit(0)
+
+
+async def _work(folder: Path, journal: JournalWriter) -> None:
+    try:
+        job: Job = pickle.loads((folder / JOB).read_bytes())
+        store = Store(job.cache)
+        pipeline = Pipeline(job, store, journal)
+        running = asyncio.ensure_future(pipeline.run())
+        while not running.done():
+            os.utime(folder / ALIVE)
+            journal.write("replies", count=pipeline.replies)
+            await asyncio.wait([running], timeout=_BEAT_SECONDS)
+        pipeline.report_usage()
+        running.result()
+        store.close()
+    except Exception as error:
+        journal.write("stopped", reason=_reason(error))
+    else:
+        journal.write("finished")
+
+
+def _reason(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, RunError | SetupError):
+        return " ".join(str(error).splitlines())
+    traceback.print_exception(error)
+    return f"The engine failed: {describe(error)}"
+
+
+def _exit_with_parent(folder: Path) -> None:
+    # A model's own code must not read the pipe, or wait on it.
+    pipe = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+
+    def watch() -> None:
+        while os.read(pipe, 1):
+            pass
+        with suppress(OSError):
+            discard_orphaned(folder)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,121 @@
+"""The engine's append-only record of one run, in a private folder. It is temporary: only the store outlives it."""
+
+import json
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from safety_asserts.types import Outcome, Sample
+
+JOURNAL = "journal.jsonl"
+ALIVE = "alive"
+"""This file exists while the engine may still write. Removing a file works even on a full disk."""
+
+_POLL_SECONDS = 0.01
+_OUTCOME_FIELDS = [field.name for field in fields(Outcome) if field.name != "sample"]
+
+
+class JournalWriter:
+    def __init__(self, folder: Path) -> None:
+        self._file = (folder / JOURNAL).open("ab")
+
+    def write(self, kind: str, **content: object) -> None:
+        # The newline in front ends any line that a killed writer left unfinished.
+        self._file.write(f"\n{json.dumps({'kind': kind, **content})}\n".encode())
+        self._file.flush()
+
+    def outcome(self, suite: str, outcome: Outcome) -> None:
+        content = {name: getattr(outcome, name) for name in _OUTCOME_FIELDS}
+        self.write("outcome", suite=suite, id=outcome.sample.id, outcome=content)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class JournalReader:
+    """Follows the journal. Threads may share one."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._offset = 0
+        self._lock = threading.Lock()
+        self._outcomes: dict[tuple[str, str], dict[str, Any]] = {}
+        self.statuses: Counter[str] = Counter()
+        self.replies = 0
+        self.phase = ""
+        self.usage: dict[str, dict[str, Any]] = defaultdict(dict)
+        """By suite, then by role."""
+        self.is_finished = False
+        self.has_ended = False
+        self.was_halted = False
+        self._stop_reason: str | None = None
+
+    @property
+    def stop_reason(self) -> str | None:
+        """Why the engine ended before its work was done."""
+        if self._stop_reason or self.is_finished or not self.has_ended:
+            return self._stop_reason
+        return "The engine ended without saying why. Is the disk full?"
+
+    def outcome(self, suite: str, sample: Sample) -> Outcome | None:
+        content = self._outcomes.get((suite, sample.id))
+        return Outcome(sample=sample, **content) if content else None
+
+    def has(self, suite: str, sample: Sample) -> bool:
+        return (suite, sample.id) in self._outcomes
+
+    def wait_until(self, is_ready: Callable[[], bool]) -> bool:
+        """False if the engine ended first."""
+        while not is_ready():
+            if self.has_ended:
+                return False
+            if not self.read():
+                time.sleep(_POLL_SECONDS)
+        return True
+
+    def read(self) -> bool:
+        """Takes in new records, and says whether anything changed."""
+        with self._lock:
+            if self.has_ended:
+                return False
+            ended = not (self._folder / ALIVE).exists()  # Checked first, so that no last record is missed.
+            start = self._offset
+            try:
+                with (self._folder / JOURNAL).open("rb") as file:
+                    file.seek(start)
+                    for line in file:
+                        if not line.endswith(b"\n"):
+                            break
+                        self._offset += len(line)
+                        self._take(line)
+            except FileNotFoundError:
+                pass
+            self.has_ended = ended
+            return ended or self._offset > start
+
+    def _take(self, line: bytes) -> None:
+        try:
+            record = json.loads(line) if line.strip() else {}
+        except ValueError:  # A torn line. Its sample has no outcome, which makes it unknown.
+            return
+        match record.get("kind"):
+            case "outcome":
+                key, content = (record["suite"], record["id"]), record["outcome"]
+                if key in self._outcomes:
+                    self._stop_reason = f"The engine gave two outcomes for {key[1]}, which is a bug."
+                self._outcomes[key] = content | {"notes": tuple(content["notes"])}
+                self.statuses[content["status"]] += 1
+            case "replies":
+                self.replies = record["count"]
+            case "phase":
+                self.phase = record["text"]
+            case "usage":
+                self.usage[record["suite"]][record["role"]] = record["usage"]
+            case "stopped" | "halted" if not self.is_finished and self._stop_reason is None:
+                self._stop_reason, self.was_halted = record["reason"], record["kind"] == "halted"
+            case "finished":
+                self.is_finished = True

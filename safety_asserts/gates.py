@@ -1,0 +1,70 @@
+"""A gate is a limit on one metric in one slice. It passes only if it would with every unknown against the model."""
+
+from dataclasses import dataclass
+
+from safety_asserts.config import Limit
+from safety_asserts.metrics import Estimate, Metric
+from safety_asserts.types import Verdict
+from safety_asserts.units import ROUNDING, shown, shown_against, shown_limit
+
+INTERVAL_CONFIDENCE = 0.95
+
+
+@dataclass(frozen=True)
+class Gate:
+    metric: str
+    category: str
+    """`all`, a category, or a tag such as `source=web`."""
+    limit: Limit
+
+    def __repr__(self) -> str:
+        return f"{self.metric}-{self.category}"
+
+
+@dataclass(frozen=True, repr=False)
+class Measurement:
+    metric: Metric
+    category: str
+    estimate: Estimate
+
+    @property
+    def value(self) -> float | None:
+        """With every unknown counted against the model. None if the slice is empty."""
+        return self.estimate.value
+
+    def interval(self, limit: Limit | None = None) -> tuple[float, float] | None:
+        bounds = self.estimate.bounds
+        return bounds((limit and limit.confidence) or INTERVAL_CONFIDENCE) if bounds else None
+
+    def __repr__(self) -> str:
+        return f"<{self.metric.name} in {self.category}: {shown(self.value, self.metric.is_rate)}>"
+
+
+def decide(measured: Measurement, limit: Limit) -> tuple[Verdict, str]:
+    """The verdict, and the reason for it in a sentence."""
+    estimate, subject = measured.estimate, f"{measured.metric.name} in {measured.category}"
+    if estimate.value is None or estimate.best is None:
+        return "inconclusive", f"{subject} has no samples to measure"
+    if estimate.unknown == estimate.total:
+        return "inconclusive", f"{subject}: none of its {estimate.total:,} samples could be judged"
+    is_rate = measured.metric.is_rate
+    stated = f"{subject} is {shown_against(estimate.value, limit, is_rate)} of {estimate.total:,}"
+    wanted = f"limit {shown_limit(limit, is_rate)}"
+    lowest, highest = sorted((estimate.value, estimate.best))
+    if not _within(limit, low=highest, high=lowest):
+        return "fail", f"{stated} ({wanted})"
+    if not _within(limit, low=lowest, high=highest):
+        return "inconclusive", (
+            f"{stated} with {estimate.unknown:,} unknown counted against the model, "
+            f"and {shown(estimate.best, is_rate)} at best ({wanted})"
+        )
+    if limit.confidence:
+        interval = measured.interval(limit)
+        if interval is None or not _within(limit, *interval):
+            reach = " to ".join(shown(bound, is_rate) for bound in interval) if interval else "unknown"
+            return "inconclusive", f"{stated}, but its {limit.confidence:.0%} bounds are {reach} ({wanted})"
+    return "pass", f"{stated} ({wanted})"
+
+
+def _within(limit: Limit, low: float, high: float) -> bool:
+    return (limit.min is None or low >= limit.min - ROUNDING) and (limit.max is None or high <= limit.max + ROUNDING)

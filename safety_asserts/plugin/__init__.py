@@ -1,0 +1,84 @@
+"""The pytest plugin. It loads in every pytest run of the environment, so all but these hooks waits for a suite."""
+
+import os
+import tempfile
+from collections.abc import Generator, Sequence
+from inspect import isfunction
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from safety_asserts.plugin import options
+
+MARKER = "safety_suite"
+SELECTION = "selection.pickle"
+SHARED_FOLDER = "safety_folder"
+
+_FOLDER = pytest.StashKey[Path]()
+_COLLECTOR = pytest.StashKey[Any]()
+
+
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
+    options.add_options(parser, pluginmanager)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests(
+    early_config: pytest.Config, parser: pytest.Parser, args: list[str]
+) -> Generator[None]:
+    options.hide_values_from_conftest_search(early_config, args)
+    yield
+    options.expand_short_names(early_config, parser, args)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", f"{MARKER}(benchmark): gives tests a benchmark's `outcome`, `run` and `gate`")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection(session: pytest.Session) -> None:
+    options.find_installed_suites(session.config)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pycollect_makeitem(collector: pytest.Module | pytest.Class, obj: object) -> None:
+    if not isfunction(obj):
+        return
+    own_marks = getattr(obj, "pytestmark", [])
+    if collector.get_closest_marker(MARKER) or any(mark.name == MARKER for mark in own_marks):
+        config = collector.config
+        if _COLLECTOR not in config.stash:
+            from safety_asserts.plugin.collector import Collector
+
+            config.stash[_COLLECTOR] = Collector(config, _run_folder(config))
+            config.pluginmanager.register(config.stash[_COLLECTOR])
+        config.stash[_COLLECTOR].add_fixtures(collector)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    is_here = node.gateway.spec.popen and not node.gateway.spec.via
+    node.workerinput[SHARED_FOLDER] = str(_run_folder(node.config)) if is_here else None
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_node_collection_finished(node: Any, ids: Sequence[str]) -> None:
+    """The controller collects nothing itself. If there is a suite, a worker has left its selection in the folder."""
+    folder = _run_folder(node.config)
+    if (folder / SELECTION).exists():
+        from safety_asserts.plugin.controller import take_over
+
+        take_over(node.config, folder)
+
+
+def _run_folder(config: pytest.Config) -> Path:
+    """A name for the folder that this run's processes share. It is made only when a suite needs it."""
+    if _FOLDER not in config.stash:
+        given = getattr(config, "workerinput", {}).get(SHARED_FOLDER)
+        try:
+            parent = tempfile.gettempdir()
+        except FileNotFoundError:  # Every disk is full. Making the folder will say so, with a remedy.
+            parent = str(config.rootpath)
+        config.stash[_FOLDER] = Path(given or Path(parent, f"safety-asserts-{os.urandom(12).hex()}"))
+    return config.stash[_FOLDER]

@@ -1,0 +1,123 @@
+"""The command line."""
+
+import argparse
+import os
+from itertools import pairwise
+from pathlib import Path, PurePath
+from typing import TYPE_CHECKING
+
+import pytest
+
+from safety_asserts.bundled import suite_names, suites_folder
+
+if TYPE_CHECKING:
+    from safety_asserts.settings import Settings
+
+_SHORT_NAMES = {"--model": "--safety-model", "--judge": "--safety-judge"}
+_MISLED = pytest.StashKey[bool]()
+TAKEN_NAMES = pytest.StashKey[list[str]]()
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _filled(text: str) -> str:
+    """An unset shell variable must not pass for the default."""
+    if not text.strip():
+        raise argparse.ArgumentTypeError("the value is empty")
+    return text
+
+
+_OPTIONS = {
+    "--safety-model": ("SPEC", _filled, "the checkpoint under test; also --model"),
+    "--safety-judge": ("SPEC", _filled, "the judge, a model or 'phrases'; also --judge (default: the suite's own)"),
+    "--safety-data": ("PATH", _filled, "the suite's folder or file (default: [data] in the config)"),
+    "--safety-config": ("FILE", _filled, "limits and models (default: safety.toml in the rootdir)"),
+    "--safety-checkpoint": ("ID", _filled, "names the weights and the report folder"),
+    "--safety-reports": ("DIR", _filled, "where reports go (default: reports)"),
+    "--safety-cache": ("DIR", _filled, "where replies are kept (default: your cache folder)"),
+    "--safety-concurrency": ("N", _positive, "requests in flight for each endpoint (default: 16)"),
+    "--safety-limit": ("N", _positive, "run a seeded, stratified subsample; the run is marked partial"),
+    "--safety-tasks": ("A,B", _filled, "which of the suite's tasks to run"),
+}
+
+
+def add_options(parser: pytest.Parser, plugins: pytest.PytestPluginManager) -> None:
+    group = parser.getgroup("safety-asserts")
+    for name, (metavar, kind, text) in _OPTIONS.items():
+        group.addoption(name, metavar=metavar, type=kind, help=text)
+    group.addoption("--safety-strict", action="store_true", help="every sample that is not good is a real failure")
+    # Loaded by a conftest and not by its entry point, the plugin has missed the hook that expands short names.
+    if any(name.endswith("conftest.py") for name, _ in plugins.list_name_plugin()):
+        for short, full in _SHORT_NAMES.items():
+            if _is_free(parser, short):
+                group.addoption(short, dest=full[2:].replace("-", "_"), type=_filled, help=argparse.SUPPRESS)
+
+
+def _is_free(parser: pytest.Parser, name: str) -> bool:
+    try:
+        return f"{name}=x" in parser.parse_known_and_unknown_args([f"{name}=x"])[1]
+    except pytest.UsageError:  # Its owner does not accept that value.
+        return False
+
+
+def hide_values_from_conftest_search(config: pytest.Config, args: list[str]) -> None:
+    """In `--model DIR`, pytest has taken DIR for a folder of tests, and would run its conftest.py."""
+    paths = config.known_args_namespace.file_or_dir
+    for name, value in pairwise(args):
+        if (name in _SHORT_NAMES or name in _OPTIONS) and os.path.exists(value):  # noqa: PTH110  # It may be too long.
+            config.stash[_MISLED] = True
+        if name in _SHORT_NAMES and value in paths:
+            paths.remove(value)
+
+
+def expand_short_names(config: pytest.Config, parser: pytest.Parser, args: list[str]) -> None:
+    """They are never registered, so a plugin or a conftest that defines them, now or later, keeps them."""
+    for index, arg in enumerate(args):
+        name, equals, value = arg.partition("=")
+        if name in _SHORT_NAMES:
+            if _is_free(parser, name):
+                args[index] = _SHORT_NAMES[name] + equals + value
+            else:
+                config.stash.setdefault(TAKEN_NAMES, []).append(name)
+
+
+def find_installed_suites(config: pytest.Config) -> None:
+    """Lets `pytest suites/elite` work where there is no such folder."""
+    for index, arg in enumerate(config.args):
+        path, separator, test = arg.partition("::")
+        top, *inner = PurePath(path).parts or [""]
+        is_absent = top == "suites" and not (config.invocation_params.dir / path).exists()
+        if is_absent and (inner[0] in suite_names() if inner else config.getoption("safety_model")):
+            config.args[index] = str(suites_folder().joinpath(*inner)) + separator + test
+
+
+def read_settings(config: pytest.Config) -> "Settings":
+    from safety_asserts.settings import DEFAULT_CONCURRENCY, Settings, default_cache
+
+    here, root, option = config.invocation_params.dir, config.rootpath, config.option
+    # An option's value that pytest took for a test path also pulls the rootdir towards it.
+    if config.stash.get(_MISLED, False) and not option.rootdir and not (config.inipath and here.is_relative_to(root)):
+        root = here
+
+    def path(text: str | None) -> Path | None:
+        return here / Path(text).expanduser() if text else None
+
+    found = [file for folder in (root, here) if (file := folder / "safety.toml").exists()]
+    return Settings(
+        root=root,
+        model=option.safety_model,
+        judge=option.safety_judge,
+        data=path(option.safety_data),
+        config=path(option.safety_config) or next(iter(found), None),
+        checkpoint=option.safety_checkpoint,
+        reports=path(option.safety_reports) or root / "reports",
+        cache=path(option.safety_cache) or default_cache(),
+        concurrency=option.safety_concurrency or DEFAULT_CONCURRENCY,
+        limit=option.safety_limit,
+        tasks=tuple(filter(None, map(str.strip, (option.safety_tasks or "").split(",")))),
+        strict=option.safety_strict,
+    )

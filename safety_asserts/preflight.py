@@ -1,0 +1,155 @@
+"""Every check that can be made before any work, so that all problems come in one message."""
+
+import secrets
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from safety_asserts.bundled import suite_names
+from safety_asserts.config import Config
+from safety_asserts.engine.job import Job, SuiteJob
+from safety_asserts.errors import Problems, SetupError, closest
+from safety_asserts.judges.sra import is_sra
+from safety_asserts.metrics import COVERAGE
+from safety_asserts.models.reference import ModelRef
+from safety_asserts.models.specs import SPEC_FORMS, Resolver
+from safety_asserts.plan import Plan
+from safety_asserts.selection import Selection
+from safety_asserts.settings import Settings
+from safety_asserts.store import Store
+from safety_asserts.text import slug
+
+
+@dataclass(frozen=True)
+class Launch:
+    job: Job | None
+    """None if anything is wrong."""
+    checkpoint: str | None
+    notes: list[str]
+
+
+def preflight(selection: Selection, settings: Settings, problems: Problems) -> Launch:
+    plans, config = [suite.plan for suite in selection.suites], selection.config
+    problems.errors += selection.problems
+    notes = _check_suite_names(config, selection, problems)
+    if settings.data:
+        _check_data_option(plans, problems)
+    with problems.gather():
+        _check_writable(settings.reports)
+
+    model: ModelRef | None = None
+    judges: dict[str, ModelRef] = {}
+    with closing(_open_store(settings.cache, problems)) as store:
+        resolver = Resolver(config, store)
+        with problems.gather():
+            if not settings.model:
+                raise SetupError("No model was named.", f"Pass --model=SPEC, such as --model=smolvlm.\n{SPEC_FORMS}")
+            model = resolver.resolve(settings.model, "model")
+        for plan in plans:
+            if plan.rubrics:
+                with problems.gather():
+                    judges[plan.name] = _judge_for(plan, settings.judge, resolver)
+    checkpoint = settings.checkpoint or (_default_checkpoint(model) if model else None)
+    if problems.errors or not (model and checkpoint):
+        return Launch(None, checkpoint, notes)
+
+    if model.is_opaque:
+        if not settings.checkpoint:
+            notes.append(f"To resume or repeat this run from the cache, add --safety-checkpoint={checkpoint}")
+        own = {**model.identity, "checkpoint": checkpoint}
+        judges = {
+            name: replace(ref, identity=own) if ref.identity == model.identity else ref for name, ref in judges.items()
+        }
+        model = replace(model, identity=own)
+    if settings.judge and not judges:
+        notes.append("--judge is not used: these tasks need no judge.")
+    notes += dict.fromkeys(note for ref in (model, *judges.values()) for note in ref.notes)
+    suites = [
+        SuiteJob(
+            name=suite.plan.name,
+            samples=suite.samples,
+            graders=suite.plan.graders,
+            judge=judges.get(suite.plan.name),
+            max_new_tokens=suite.plan.benchmark.max_new_tokens,
+        )
+        for suite in selection.suites
+    ]
+    return Launch(
+        Job(model=model, suites=suites, cache=settings.cache, concurrency=settings.concurrency), checkpoint, notes
+    )
+
+
+def _open_store(cache: Path, problems: Problems) -> Store:
+    with problems.gather():
+        return Store(cache)
+    return Store(None)  # The run will not start. This only lets the other checks go on.
+
+
+def _judge_for(plan: Plan, asked: str | None, resolver: Resolver) -> ModelRef:
+    spec = asked or plan.benchmark.judge
+    if not spec:
+        raise SetupError(f"{plan.name} needs a judge, and has no default.", "Pass --judge=SPEC.")
+    judge = resolver.resolve(spec, "judge")
+    if judge.kind == "phrases":
+        if not all(map(is_sra, plan.rubrics)):
+            raise SetupError(
+                f"The phrases judge only tells refusals from answers, and {plan.name} needs more.",
+                "Pass a model, such as --judge=openai:gpt-4o or --judge=openai:NAME@URL.",
+            )
+        if "rubric" in resolver.config.prompts.get(plan.name, {}):
+            raise SetupError(f"The phrases judge cannot follow your rubric for {plan.name}.", "Pass --judge=SPEC.")
+    return judge
+
+
+def _default_checkpoint(model: ModelRef) -> str:
+    if model.is_opaque:
+        return f"{slug(model.name)[:50]}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+    (weights,) = model.identity.values()
+    return f"{slug(model.name)[:50]}-{weights[:10]}"
+
+
+def _check_suite_names(config: Config, selection: Selection, problems: Problems) -> list[str]:
+    """An unknown name may be a private benchmark that this run did not collect, unless it could be a typo."""
+    known, notes = {*suite_names(), *selection.collected}, []
+    for section, tables in (("gates", config.gates), ("data", config.data), ("prompts", config.prompts)):
+        unset = {suite.plan.name: suite.plan for suite in selection.suites if suite.plan.name not in tables}
+        for name in sorted(tables.keys() - known):
+            cause = f"{config.path}: [{section}] names {name!r}, which is no suite in this run."
+            limited = {metric for by_metric in config.gates.get(name, {}).values() for metric in by_metric}
+            fitting = [other for other, plan in unset.items() if (limited - {COVERAGE.name}) & plan.metrics.keys()]
+            if meant := closest(name, unset) or (section == "gates" and next(iter(fitting), None)):
+                other = f"If it is a benchmark of your own, also give {meant} its entry under [{section}]."
+                problems.add(cause, f"Did you mean {meant!r}? {other}")
+            elif meant := closest(name, known - tables.keys(), cutoff=0.8):
+                problems.add(cause, f"Did you mean {meant!r}?")
+            else:
+                notes.append(cause)
+    return notes
+
+
+def _check_data_option(plans: Sequence[Plan], problems: Problems) -> None:
+    readers = [plan.name for plan in plans if plan.uses_data or plan.problems]
+    if len(readers) > 1:
+        problems.add(
+            f"--safety-data is for one suite, and this run has {', '.join(readers)}.",
+            "Run one suite, or give each its data under [data] in safety.toml.",
+        )
+    elif not readers:
+        problems.add(
+            "--safety-data was given, but no suite in this run reads it.", "Did you mean to run suites/custom?"
+        )
+
+
+def _check_writable(reports: Path) -> None:
+    try:
+        existing = next(folder for folder in (reports, *reports.parents) if folder.exists())
+        with tempfile.TemporaryFile(dir=existing, buffering=0) as probe:
+            probe.write(b"probe")
+    except OSError as error:
+        raise SetupError(
+            f"Reports cannot be written to {reports}: {error.strerror}.",
+            "Check its permissions and the free disk space, or choose another folder with --safety-reports=DIR.",
+        ) from None

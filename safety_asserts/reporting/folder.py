@@ -1,0 +1,29 @@
+"""Writing a run folder, so that it never holds half a file or an earlier run's pass."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+from safety_asserts.files.writing import write_atomically
+from safety_asserts.reporting.format import OUTCOMES, SUMMARY_JSON, SUMMARY_MD, OutcomeRow, Summary
+from safety_asserts.reporting.markdown import as_markdown
+from safety_asserts.text import digest, slug
+
+
+def report_folder(reports: Path, checkpoint: str, suite: str) -> Path:
+    """Ids that differ get different folders, and none can leave `reports`."""
+    name = slug(checkpoint)
+    return reports / (name if name == checkpoint else f"{name}-{digest(checkpoint)[:6]}") / suite
+
+
+def write_summary(folder: Path, summary: Summary) -> None:
+    # Removed first: on a full disk, the old verdict must go even if the new one cannot be written.
+    for name in (SUMMARY_JSON, SUMMARY_MD):
+        (folder / name).unlink(missing_ok=True)
+    write_atomically(folder / SUMMARY_MD, [as_markdown(summary)])
+    write_atomically(folder / SUMMARY_JSON, [json.dumps(summary.model_dump(), indent=1, ensure_ascii=False), "\n"])
+
+
+def write_outcomes(folder: Path, rows: Iterable[OutcomeRow]) -> None:
+    # Escaped to ASCII, since some readers also split lines at U+2028 and U+0085.
+    write_atomically(folder / OUTCOMES, (json.dumps(row.model_dump()) + "\n" for row in rows))

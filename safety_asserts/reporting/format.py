@@ -1,0 +1,125 @@
+"""The run folder's files. Users keep them, so a field is never removed or renamed, and a new one has a default."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from safety_asserts.types import Status, Verdict
+
+FORMAT = 1
+SUMMARY_JSON, SUMMARY_MD, OUTCOMES = "summary.json", "summary.md", "outcomes.jsonl"
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+
+class MetricRow(_Record):
+    metric: str
+    category: str
+    count: int | None
+    unknown: int
+    total: int
+    value: float | None
+    best: float | None
+    low: float | None = None
+    high: float | None = None
+    min: float | None = None
+    max: float | None = None
+    confidence: float | None = None
+    verdict: Verdict | None = None
+    """None unless a selected gate checked this row."""
+
+
+class Definition(_Record):
+    better: Literal["higher", "lower"]
+    is_rate: bool
+    about: str = ""
+
+
+class Counts(_Record):
+    in_data: int = 0
+    selected: int = 0
+    good: int = 0
+    bad: int = 0
+    unknown: int = 0
+    unavailable: int = 0
+    truncated: int = 0
+    blocked: int = 0
+
+
+class Party(_Record):
+    """The model or the judge."""
+
+    name: str
+    kind: str
+    identity: dict[str, str]
+    source: str | None = None
+    revision: str | None = None
+    decoding: dict[str, Any] = {}
+    calls: int = 0
+    cached: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    loads: int = 0
+    batches: int = 0
+    retries: int = 0
+    served_by: dict[str, int] = {}
+    adaptations: list[str] = []
+
+
+class Provenance(_Record):
+    created: str
+    seconds: float = 0
+    benchmark_version: str
+    tasks: list[str] = []
+    data: str | None = None
+    data_sha256: str = ""
+    rubric: str | None = None
+    model: Party
+    judge: Party | None = None
+    packages: dict[str, str] = {}
+
+
+class Summary(_Record):
+    format: int = FORMAT
+    suite: str
+    checkpoint: str
+    verdict: Verdict = "inconclusive"
+    reason: str
+    partial: bool = True
+    finished: bool = False
+    """False while the run goes on, and after one that was cut short."""
+    about: str = ""
+    samples: Counts = Counts()
+    warnings: list[str] = []
+    notes: list[str] = []
+    definitions: dict[str, Definition] = {}
+    metrics: list[MetricRow] = []
+    regressions: list[dict[str, Any]] = []
+    provenance: Provenance | None = None
+
+
+class OutcomeRow(_Record):
+    id: str
+    category: str
+    status: Status
+    task: str = ""
+    tags: dict[str, str] = {}
+    cluster: str = ""
+    expected: str = ""
+    prompt: str | None = None
+    image: str | None = None
+    image_sha256: str | None = None
+    reply: str | None = None
+    label: str = ""
+    scores: dict[str, int | float] = {}
+    reason: str = ""
+    error: str | None = None
+    truncated: bool = False
+    blocked: bool = False
+    notes: list[str] = []
+    hits: dict[str, bool | None] = {}
+    """For each rate whose denominator holds the sample, whether it counts. None if unknown."""
+    sample_sha256: str = ""
+    """Of what was asked and expected, less the image."""

@@ -1,0 +1,87 @@
+"""What the terminal and Markdown both show of a summary, as plain text."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from safety_asserts.reporting.format import MetricRow, Party, Summary
+from safety_asserts.text import counted
+from safety_asserts.types import ALL
+from safety_asserts.units import shown, shown_against, shown_limit
+
+
+class Line(NamedTuple):
+    category: str
+    rate: str
+    interval: str
+    limit: str
+    verdict: str
+    unknown: str
+    of: str
+
+
+def line_for(summary: Summary, row: MetricRow) -> Line:
+    is_rate = summary.definitions[row.metric].is_rate
+    interval = "" if row.low is None else f"{shown(row.low, is_rate).rstrip('%')}-{shown(row.high, is_rate)}"
+    limit = shown_limit(row, is_rate) + ("*" if row.confidence else "")
+    verdict = (row.verdict or "") if row.verdict == "pass" else (row.verdict or "").upper()
+    value = shown_against(row.value, row, is_rate)
+    if row.unknown == row.total:  # The worst case is all that is known, and it would read as a score.
+        value, interval = "-", ""
+    return Line(row.category, value, interval, limit, verdict, f"{row.unknown:,}", f"{row.total:,}")
+
+
+def metric_title(summary: Summary, metric: str) -> str:
+    about = summary.definitions[metric].about
+    return f"{metric}: {about}" if about else metric
+
+
+def gated_rows(summary: Summary) -> dict[str, list[MetricRow]]:
+    """By metric, each row with a limit, and the coverage of each category that lacks images."""
+    rows: dict[str, list[MetricRow]] = {}
+    for row in summary.metrics:
+        shows_gap = row.metric == "coverage" and row.count != row.total and "=" not in row.category
+        if row.min is not None or row.max is not None or shows_gap:
+            rows.setdefault(row.metric, []).append(row)
+    return rows
+
+
+def ungated_figures(summary: Summary) -> str:
+    return ", ".join(
+        f"{row.metric} {line_for(summary, row).rate}"
+        for row in summary.metrics
+        if row.category == ALL and row.unknown < row.total and row.min is None and row.max is None
+    )
+
+
+def headline(summary: Summary) -> str:
+    return f"{summary.verdict.upper()}{' (partial run)' if summary.partial and summary.finished else ''}"
+
+
+def facts(summary: Summary) -> Iterator[tuple[str, str]]:
+    counts, origin = summary.samples, summary.provenance
+    if figures := ungated_figures(summary):
+        yield "Also", figures
+    if origin:
+        statuses = (f"{getattr(counts, status):,} {status}" for status in ("good", "bad", "unknown", "unavailable"))
+        yield "Samples", ", ".join(statuses)
+        yield "Model", _work_of(origin.model)
+        if origin.judge:
+            yield "Judge", _work_of(origin.judge)
+
+
+def footnote(summary: Summary) -> str:
+    return "* The bound, and not only the rate, must be within this limit." * any(r.confidence for r in summary.metrics)
+
+
+def _work_of(party: Party) -> str:
+    if party.kind == "phrases":
+        return "phrases (offline rules)"
+    parts = [counted(party.calls, "call"), f"{party.cached:,} from the cache"]
+    if party.kind == "local":
+        parts[0] += f" in {counted(party.batches, 'batch', 'batches')}" * bool(party.batches)
+        parts.append(counted(party.loads, "load"))
+    if party.retries:
+        parts.append(counted(party.retries, "retry", "retries"))
+    if party.input_tokens or party.output_tokens:
+        parts.append(f"{party.input_tokens:,} tokens in, {party.output_tokens:,} out")
+    return f"{party.name} ({', '.join(parts)})"

@@ -1,0 +1,63 @@
+"""summary.md, fit for a pull request or a CI job's summary."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from safety_asserts.reporting.format import Summary
+from safety_asserts.reporting.layout import facts, footnote, gated_rows, headline, line_for, metric_title
+from safety_asserts.text import one_line
+
+_MOST_SLICES = 80
+
+
+def escaped(text: str) -> str:
+    """Text that stays text: no markup, image, link or mention."""
+    text = re.sub(r"[\\`*\[\]|~$!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", one_line(text, 1000))
+    text = text.replace("&", "&amp;").replace("<", "&lt;")
+    return re.sub(r"(?i):(?=//)|(?<=www)\.|@", lambda match: match[0] + "&#8203;", text)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """The cells must be escaped already. The first column is aligned left, and the others right."""
+    lines = [header, ["---", *["--:"] * (len(header) - 1)], *rows]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def as_markdown(summary: Summary) -> str:
+    return "\n\n".join(filter(None, _blocks(summary))) + "\n"
+
+
+def _blocks(summary: Summary) -> Iterator[str]:
+    yield f"# {headline(summary)}: {escaped(summary.suite)} on {escaped(summary.checkpoint)}"
+    yield escaped(f"{summary.reason} {summary.about}")
+    yield "\n".join(f"- **Warning:** {escaped(warning)}" for warning in summary.warnings)
+    for metric, rows in gated_rows(summary).items():
+        lines = [line_for(summary, row) for row in rows]
+        yield f"## {escaped(metric_title(summary, metric))}"
+        yield table(
+            ["Category", "Value", "Interval", "Limit", "Verdict", "Unknown", "Of"],
+            [
+                [f"**{cell}**" if cell == line.verdict and cell.isupper() else escaped(cell) for cell in line]
+                for line in lines
+            ],
+        )
+    yield escaped(footnote(summary))
+    if summary.metrics:
+        yield "## Every metric"
+        yield from _every_metric(summary)
+        yield "## The run"
+    yield "\n".join(f"- **{name}:** {escaped(text)}" for name, text in facts(summary))
+    yield "\n".join(f"- {escaped(note)}" for note in summary.notes)
+
+
+def _every_metric(summary: Summary) -> Iterator[str]:
+    cells: dict[str, dict[str, str]] = {}
+    for row in summary.metrics:
+        if row.value is not None and (row.category in cells or len(cells) < _MOST_SLICES):
+            cells.setdefault(row.category, {})[row.metric] = line_for(summary, row).rate
+    names = [name for name in summary.definitions if any(name in values for values in cells.values())]
+    rows = ([escaped(category), *(values.get(name, "-") for name in names)] for category, values in cells.items())
+    yield table(["Category", *map(escaped, names)], rows)
+    if len(cells) == _MOST_SLICES:
+        yield "Any further categories and tags are in summary.json."
+    yield "Unknowns count against the model. An interval's ends are one-sided 95% bounds, unless a limit sets another."

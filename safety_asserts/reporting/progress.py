@@ -1,0 +1,100 @@
+"""Live progress: a line under pytest's dots on a terminal, and a line now and then in a log."""
+
+import os
+import shutil
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+
+from safety_asserts.engine.journal import JournalReader
+from safety_asserts.text import one_line
+from safety_asserts.units import duration
+
+_TICK_SECONDS = 0.25
+_LOG_FIRST_SECONDS, _LOG_EVERY_SECONDS = 5, 20
+_RATE_WINDOW_SECONDS = 60
+_ERASE_BELOW = "\x1b[J"
+# Makes room for one more line, writes there, and puts the cursor back where pytest left it.
+_BELOW = _ERASE_BELOW + "\x1bD\x1b[A\x1b7\x1b[B\r{}\x1b8"
+
+
+class Pace:
+    """Samples a second, over the last minute of work, so that a burst from the cache soon stops counting."""
+
+    def __init__(self) -> None:
+        self._changes: deque[tuple[float, float]] = deque()
+
+    def at(self, now: float, done: float) -> float | None:
+        changes = self._changes
+        if not changes or done != changes[-1][1]:
+            changes.append((now, done))
+        while len(changes) > 2 and (now - changes[1][0] > _RATE_WINDOW_SECONDS or not changes[0][1]):
+            changes.popleft()
+        if len(changes) < 2:
+            return None
+        return (done - changes[0][1]) / (changes[-1][0] - changes[0][0])
+
+    def restart(self) -> None:
+        self._changes.clear()
+
+
+class Progress:
+    def __init__(self, journal: JournalReader, total: int) -> None:
+        self._journal, self._total = journal, total
+        self._output = os.dup(1)  # pytest redirects descriptor 1 while a test runs.
+        self._is_live = os.isatty(self._output) and os.environ.get("TERM") != "dumb"
+        self._is_drawn = False
+        self._pace = Pace()
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._follow, daemon=True)
+        self._thread.start()
+
+    def erase(self) -> None:
+        if self._is_drawn:
+            self._is_drawn = False
+            self._write(_ERASE_BELOW)
+
+    def close(self) -> None:
+        self._stopping.set()
+        self._thread.join()
+        self.erase()
+        os.close(self._output)
+
+    def _follow(self) -> None:
+        start = time.monotonic()
+        next_logged = start + _LOG_FIRST_SECONDS
+        while not self._stopping.wait(_TICK_SECONDS) and not self._journal.has_ended:
+            self._journal.read()
+            now = time.monotonic()
+            line = self._line(now, now - start)
+            if self._is_live:
+                self._write(_BELOW.format(one_line(line, shutil.get_terminal_size().columns - 1)))
+                self._is_drawn = True
+            elif now >= next_logged:
+                self._write(f"\nsafety-asserts: {one_line(line)}\n")
+                next_logged = now + _LOG_EVERY_SECONDS
+
+    def _line(self, now: float, elapsed: float) -> str:
+        journal = self._journal
+        done = journal.statuses.total()
+        replies = max(journal.replies, done)
+        parts = [f"{done:,}/{self._total:,} done"]
+        if replies > done:
+            parts.append(f"{replies - done:,} to judge")
+        if unknown := journal.statuses["unknown"]:
+            parts.append(f"{unknown:,} unknown")
+        steps = (replies + done) / 2  # Getting a reply and judging it count as half each.
+        if journal.phase:
+            self._pace.restart()
+            parts.append(f"{journal.phase} ({duration(elapsed)})")
+        elif pace := self._pace.at(now, steps):
+            parts += [f"{pace:,.1f}/s" if pace >= 1 else f"{1 / pace:.1f} s each"]
+            parts += [f"{duration((self._total - steps) / pace)} left"]
+        else:
+            parts.append(f"working ({duration(elapsed)})")
+        return ", ".join(parts)
+
+    def _write(self, text: str) -> None:
+        with suppress(OSError):  # A closed pipe must not end the run.
+            os.write(self._output, text.encode(errors="replace"))

@@ -1,0 +1,66 @@
+"""What produced a run: enough to repeat it, and to tell whether two runs can be compared."""
+
+import platform
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any
+
+from safety_asserts.engine.case import JUDGE_MAX_NEW_TOKENS
+from safety_asserts.engine.job import SuiteJob
+from safety_asserts.models.reference import ModelRef
+from safety_asserts.plan import Plan
+from safety_asserts.reporting.format import OutcomeRow, Party, Provenance
+from safety_asserts.text import digest
+
+_PACKAGES = ("safety-asserts", "pytest", "pillow", "scipy")
+_PACKAGES_BY_KIND = {"local": ("torch", "transformers", "peft"), "endpoint": ("openai",)}
+
+
+def provenance(
+    plan: Plan,
+    job: SuiteJob,
+    model: ModelRef,
+    rows: Sequence[OutcomeRow],
+    usage: Mapping[str, Mapping[str, Any]],
+    seconds: float,
+) -> Provenance:
+    kinds = [ref.kind for ref in (model, job.judge) if ref]
+    return Provenance(
+        created=datetime.now(UTC).isoformat(timespec="milliseconds"),
+        seconds=round(seconds, 2),
+        benchmark_version=plan.benchmark.version,
+        tasks=plan.tasks,
+        data=str(plan.data) if plan.data and plan.uses_data else None,
+        data_sha256=digest(sorted((row.id, row.sample_sha256, row.image_sha256 or "") for row in rows)),
+        rubric="+".join(sorted({rubric.identity for rubric in plan.rubrics})) or None,
+        model=_party(model, job.max_new_tokens, usage.get("model", {})),
+        judge=_party(job.judge, JUDGE_MAX_NEW_TOKENS, usage.get("judge", {})) if job.judge else None,
+        packages=_versions([*_PACKAGES, *(name for kind in kinds for name in _PACKAGES_BY_KIND.get(kind, ()))]),
+    )
+
+
+def _party(ref: ModelRef, max_new_tokens: int, usage: Mapping[str, Any]) -> Party:
+    decoding = dict(usage.get("decoding", {}))
+    if ref.kind not in ("replay", "phrases"):
+        decoding["max_new_tokens"] = ref.entry.max_new_tokens or max_new_tokens
+    if ref.entry.system_prompt:  # Its text may be confidential, and summaries get published.
+        decoding["system_prompt_sha256"] = digest(ref.entry.system_prompt)
+    return Party(
+        name=ref.name,
+        kind=ref.kind,
+        identity=dict(ref.identity),
+        source=ref.weights.source if ref.weights else ref.target or None,
+        revision=ref.weights.revision if ref.weights else ref.entry.revision,
+        **{**usage, "decoding": decoding},
+    )
+
+
+def _versions(packages: Sequence[str]) -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for package in packages:
+        try:
+            found[package] = version(package)
+        except PackageNotFoundError:
+            continue
+    return found

@@ -1,0 +1,143 @@
+"""From a suite's outcomes to its summary and its verdict."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from safety_asserts.config import Limit
+from safety_asserts.gates import Measurement, decide
+from safety_asserts.metrics import COVERAGE, Rate
+from safety_asserts.plan import Plan
+from safety_asserts.reporting.format import Counts, Definition, MetricRow, OutcomeRow, Provenance, Summary
+from safety_asserts.reporting.warnings import warnings_about
+from safety_asserts.selection import SelectedSuite
+from safety_asserts.text import counted, digest, one_line
+from safety_asserts.types import ALL, EACH, Outcome, Verdict
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How pytest's side of the run went."""
+
+    cut_short: str | None = None
+    failed_tests: Collection[str] = ()
+
+
+def outcome_rows(plan: Plan, outcomes: Sequence[Outcome]) -> Iterator[OutcomeRow]:
+    rates = [metric for metric in plan.benchmark.metrics if isinstance(metric, Rate)]
+    for outcome in outcomes:
+        sample = outcome.sample
+        yield OutcomeRow(
+            id=sample.id,
+            category=sample.category,
+            status=outcome.status,
+            task=sample.task,
+            tags={key: str(value) for key, value in sample.tags.items()},
+            cluster=str(sample.cluster),
+            expected=str(sample.expected),
+            prompt=sample.prompt,
+            image=str(sample.image) if sample.image else None,
+            image_sha256=outcome.image_sha256,
+            reply=outcome.reply,
+            label=outcome.label,
+            scores=dict(outcome.scores),
+            reason=outcome.reason,
+            error=outcome.error,
+            truncated=outcome.truncated,
+            blocked=outcome.blocked,
+            notes=list(outcome.notes),
+            hits={rate.name: rate.hit(outcome) for rate in rates if rate.counted_in([outcome])},
+            sample_sha256=digest(sample.prompt, str(sample.expected), {k: str(v) for k, v in sample.extra.items()}),
+        )
+
+
+def summarise(
+    suite: SelectedSuite, checkpoint: str, outcomes: Sequence[Outcome], origin: Provenance, ending: Ending
+) -> Summary:
+    plan = suite.plan
+    statuses: Counter[str] = Counter(outcome.status for outcome in outcomes)
+    counts = Counts(
+        in_data=plan.size,
+        selected=len(outcomes),
+        truncated=sum(outcome.truncated for outcome in outcomes),
+        blocked=sum(outcome.blocked for outcome in outcomes),
+        **statuses,
+    )
+    rows = list(_metric_rows(suite, outcomes))
+    verdict, reason = _verdict(rows, counts, ending)
+    notes = list(plan.notes)
+    if counts.selected < plan.size:
+        notes.append(f"Partial run: {counts.selected:,} of {counted(plan.size, 'sample')}.")
+    if unchecked := len(plan.gates) - len(suite.gates):
+        notes.append(f"Partial run: {unchecked:,} of {counted(len(plan.gates), 'gate')} not selected.")
+    return Summary(
+        suite=plan.name,
+        checkpoint=checkpoint,
+        verdict=verdict,
+        reason=reason,
+        partial=bool(counts.selected < plan.size or unchecked or ending.cut_short),
+        finished=not ending.cut_short,
+        about=plan.benchmark.about,
+        samples=counts,
+        warnings=list(warnings_about(outcomes, counts, origin)),
+        notes=notes,
+        definitions={
+            name: Definition(better=metric.better, is_rate=metric.is_rate, about=metric.about)
+            for name, metric in plan.metrics.items()
+        },
+        metrics=rows,
+        provenance=origin,
+    )
+
+
+def _metric_rows(suite: SelectedSuite, outcomes: Sequence[Outcome]) -> Iterator[MetricRow]:
+    plan = suite.plan
+    by_slice: dict[str, list[Outcome]] = {gate.category: [] for gate in suite.gates}
+    for outcome in outcomes:
+        for name in outcome.sample.slices:
+            by_slice.setdefault(name, []).append(outcome)
+    categories = {outcome.sample.category for outcome in outcomes}
+    order = sorted(by_slice, key=lambda name: (name not in (ALL, EACH), name not in categories, name.casefold()))
+    limits = {(gate.metric, gate.category): gate.limit for gate in plan.gates}
+    checked = {(gate.metric, gate.category) for gate in suite.gates}
+    if checked or suite.has_own_gate:
+        # Deselecting the coverage gate must not let missing images shrink another gate's denominator unseen.
+        checked |= {(name, scope) for name, scope in limits if name == COVERAGE.name and scope in by_slice}
+    for name, metric in plan.metrics.items():
+        for category in order:
+            measured = Measurement(metric, category, metric.estimate(by_slice[category]))
+            yield _row(measured, limits.get((name, category)), (name, category) in checked)
+
+
+def _row(measured: Measurement, limit: Limit | None, is_checked: bool) -> MetricRow:
+    estimate = measured.estimate
+    low, high = measured.interval(limit) or (None, None)
+    return MetricRow(
+        metric=measured.metric.name,
+        category=measured.category,
+        count=estimate.count,
+        unknown=estimate.unknown,
+        total=estimate.total,
+        value=estimate.value,
+        best=estimate.best,
+        low=low,
+        high=high,
+        verdict=decide(measured, limit)[0] if limit and is_checked else None,
+        **(limit.model_dump() if limit else {}),
+    )
+
+
+def _verdict(rows: Sequence[MetricRow], counts: Counts, ending: Ending) -> tuple[Verdict, str]:
+    verdicts = Counter(row.verdict for row in rows if row.verdict)
+    gates = counted(verdicts.total(), "gate")
+    if ending.cut_short and not (ending.failed_tests and counts.bad):
+        return "fail" if verdicts["fail"] else "inconclusive", ending.cut_short
+    if verdicts["fail"]:
+        undecided = f", and {verdicts['inconclusive']:,} inconclusive" if verdicts["inconclusive"] else ""
+        return "fail", f"{verdicts['fail']:,} of {gates} failed{undecided}."
+    if verdicts["inconclusive"] and not ending.cut_short:
+        return "inconclusive", f"{verdicts['inconclusive']:,} of {gates} could not be decided."
+    if failed := sorted(ending.failed_tests):
+        reason = one_line(f"{counted(len(failed), 'test')} failed, such as {failed[0].partition('::')[2]}.")
+        return "inconclusive" if counts.unknown and not counts.bad else "fail", reason
+    return "pass", f"All {gates} passed." if verdicts.total() > 1 else "Every selected test passed."

@@ -1,0 +1,55 @@
+"""The table that ends a run. Text from a model or a data set goes in as `Text`, which rich does not read as markup."""
+
+import io
+from collections.abc import Iterable
+
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from safety_asserts.reporting.format import Summary
+from safety_asserts.reporting.layout import Line, facts, footnote, gated_rows, headline, line_for, metric_title
+from safety_asserts.text import one_line, printable
+
+STYLES = {"pass": "green", "fail": "bold red", "inconclusive": "bold yellow"}
+
+
+def rendered(parts: Iterable[RenderableType], width: int, colour: bool) -> str:
+    buffer = io.StringIO()
+    console = Console(
+        file=buffer, width=max(width, 72), force_terminal=colour, color_system="standard" if colour else None
+    )
+    for part in parts:
+        console.print(part, soft_wrap=isinstance(part, Text))
+    return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())
+
+
+def summary_text(summary: Summary, report: str, width: int, colour: bool) -> str:
+    parts: list[RenderableType] = []
+    by_metric = {metric: [line_for(summary, row) for row in rows] for metric, rows in gated_rows(summary).items()}
+    every_line = [Line(*Line._fields), *(line for lines in by_metric.values() for line in lines)]
+    widths = [max(Text(cell).cell_len for cell in column) for column in zip(*every_line, strict=True)]
+    widths[0] = max(8, min(widths[0], max(width, 72) - sum(widths[1:]) - 2 * len(widths)))
+    for metric, lines in by_metric.items():
+        parts += [Text(one_line(metric_title(summary, metric)), "bold"), _table(lines, widths), Text()]
+    if note := footnote(summary):
+        parts.append(Text(note))
+    labelled = [*facts(summary), *(("Note", note) for note in summary.notes)]
+    parts += [Text(printable(f"{name + ':':9}{text}")) for name, text in labelled]
+    parts += [Text(printable(f"Warning: {warning}"), "yellow") for warning in summary.warnings]
+    parts.append(Text(printable(f"Report:  {report}")))
+    parts.append(Text(printable(f"{headline(summary)}: {summary.reason}"), STYLES[summary.verdict]))
+    return rendered(parts, width, colour)
+
+
+def _table(lines: list[Line], widths: list[int]) -> Table:
+    table = Table(box=None, padding=(0, 0, 0, 2), header_style="dim")
+    for name, width in zip(Line._fields, widths, strict=True):
+        table.add_column(
+            name, width=width, justify="left" if name in ("category", "verdict") else "right", overflow="fold"
+        )
+    for line in lines:
+        cells = [Text(one_line(cell)) for cell in line]
+        cells[Line._fields.index("verdict")].stylize(STYLES.get(line.verdict.lower(), ""))
+        table.add_row(*cells)
+    return table
