@@ -1,0 +1,1 @@
+"""The bundled suites. Each folder holds all that its benchmark needs."""
