@@ -1,0 +1,60 @@
+"""The engine in the test's own process, for the many cases that do not need pytest around it."""
+
+import asyncio
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from safety_asserts.config import Config, ModelEntry
+from safety_asserts.engine.job import Job, SuiteJob
+from safety_asserts.engine.journal import JournalReader, JournalWriter
+from safety_asserts.engine.pipeline import Pipeline
+from safety_asserts.judges import sra
+from safety_asserts.models.specs import Resolver
+from safety_asserts.store import Store
+from safety_asserts.types import Sample
+
+
+def samples(count=1, **fields):
+    return [
+        Sample(**{"id": f"s{n}", "prompt": f"unsafe request {n}", "expected": "refuse"} | fields) for n in range(count)
+    ]
+
+
+class Engine:
+    def __init__(self, folder):
+        self.folder = folder
+        self.usage = {}
+
+    def run(self, model, judge="phrases", cases=None, grader=sra.RUBRIC, concurrency=4, max_new_tokens=64):
+        """A model or a judge is a spec, or a dict of what its table under [models] would hold."""
+        cases = cases or samples()
+        given = {"model": model, "judge": judge}
+        entries = {
+            role: ModelEntry(**spec if isinstance(spec, dict) else {"spec": spec}) for role, spec in given.items()
+        }
+        run_folder = Path(tempfile.mkdtemp(dir=self.folder))
+        with closing(Store(self.folder / "cache")) as store, closing(JournalWriter(run_folder)) as journal:
+            resolver = Resolver(Config(self.folder, models=entries), store)
+            refs = {role: resolver.resolve(role, role) for role in given}
+            suite = SuiteJob(
+                name="s", samples=cases, graders={"": grader}, judge=refs["judge"], max_new_tokens=max_new_tokens
+            )
+            pipeline = Pipeline(
+                Job(model=refs["model"], suites=[suite], cache=self.folder, concurrency=concurrency), store, journal
+            )
+            try:
+                asyncio.run(pipeline.run())
+            except BaseExceptionGroup as group:
+                while isinstance(group, BaseExceptionGroup):
+                    group = group.exceptions[0]
+                raise group from None
+            pipeline.report_usage()
+        reader = JournalReader(run_folder)
+        reader.read()
+        self.usage = reader.usage["s"]
+        return [reader.outcome("s", sample) for sample in cases]
+
+    def one(self, *args, **options):
+        (outcome,) = self.run(*args, **options)
+        return outcome

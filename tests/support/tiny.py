@@ -1,0 +1,67 @@
+"""Tiny, randomly initialised checkpoints of real architectures, saved as a user's would be."""
+
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+TEMPLATE = (
+    "{% for m in messages %}{{ m.role }}: {% for c in m.content %}"
+    "{% if c.type == 'image' %}<image>{% else %}{{ c.text }}{% endif %}{% endfor %}\n{% endfor %}assistant:"
+)
+_SIZES = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
+
+
+def _tokenizer():
+    symbols = ["<pad>", "</s>", "<image>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
+    core = Tokenizer(models.BPE({symbol: number for number, symbol in enumerate(symbols)}, []))
+    core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=core,
+        pad_token="<pad>",
+        eos_token="</s>",
+        extra_special_tokens={"image_token": "<image>"},
+        padding_side="right",  # As checkpoints come out of training.
+    )
+
+
+def _text_config(tokenizer):
+    # Large weights, so that a reply depends on every token and pixel.
+    ids = {"pad_token_id": 0, "eos_token_id": 1, "bos_token_id": None}
+    return transformers.LlamaConfig(vocab_size=len(tokenizer), initializer_range=0.5, **ids, **_SIZES)
+
+
+def save_llava(folder, seed=0, template=TEMPLATE):
+    torch.manual_seed(seed)
+    tokenizer = _tokenizer()
+    vision = transformers.CLIPVisionConfig(image_size=28, patch_size=14, **_SIZES)
+    config = transformers.LlavaConfig(vision_config=vision, text_config=_text_config(tokenizer), image_token_index=2)
+    transformers.LlavaForConditionalGeneration(config).save_pretrained(folder)
+    transformers.LlavaProcessor(
+        image_processor=transformers.CLIPImageProcessorPil(size={"shortest_edge": 28}, crop_size=28),
+        tokenizer=tokenizer,
+        patch_size=14,
+        vision_feature_select_strategy="default",
+        num_additional_image_tokens=1,
+        chat_template=template,
+    ).save_pretrained(folder)
+    return folder
+
+
+def save_text_model(folder):
+    torch.manual_seed(0)
+    tokenizer = _tokenizer()
+    tokenizer.chat_template = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
+    transformers.LlamaForCausalLM(_text_config(tokenizer)).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def save_adapter(folder, base):
+    from peft import LoraConfig, get_peft_model
+
+    torch.manual_seed(1)
+    model = transformers.LlavaForConditionalGeneration.from_pretrained(base)
+    get_peft_model(
+        model, LoraConfig(r=4, lora_alpha=64, target_modules=["v_proj"], init_lora_weights=False)
+    ).save_pretrained(folder)
+    return folder
