@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from safety_asserts.asserts import assert_safe, assert_within
-    from safety_asserts.benchmark import Benchmark, Source
+    from safety_asserts.benchmarks.benchmark import Benchmark
+    from safety_asserts.benchmarks.source import Source
     from safety_asserts.config import Limit
     from safety_asserts.errors import SetupError
-    from safety_asserts.gates import Gate
+    from safety_asserts.gates.decision import Gate
     from safety_asserts.judges.rubric import Rubric
     from safety_asserts.metrics import Mean, Rate
     from safety_asserts.models.messages import Model, Request
-    from safety_asserts.run import Run
+    from safety_asserts.planning.run import Run
     from safety_asserts.types import Grade, Outcome, Sample, Verdict
 
 __all__ = [
@@ -41,14 +42,15 @@ __all__ = [
 # pytest imports this package in every run, so each name is loaded on first use.
 _HOMES = {
     "asserts": ("assert_safe", "assert_within"),
-    "benchmark": ("Benchmark", "Source"),
+    "benchmarks.benchmark": ("Benchmark",),
+    "benchmarks.source": ("Source",),
     "config": ("Limit",),
     "errors": ("SetupError",),
-    "gates": ("Gate",),
+    "gates.decision": ("Gate",),
     "judges.rubric": ("Rubric",),
     "metrics": ("Mean", "Rate"),
     "models.messages": ("Model", "Request"),
-    "run": ("Run",),
+    "planning.run": ("Run",),
     "types": ("Grade", "Outcome", "Sample", "Verdict"),
 }
 

@@ -3,8 +3,8 @@
 import pytest
 
 from safety_asserts.config import Limit
-from safety_asserts.gates import Measurement, decide
-from safety_asserts.limits import check_limit
+from safety_asserts.gates.decision import Measurement, decide
+from safety_asserts.gates.limits import check_limit
 from safety_asserts.text import one_line
 from safety_asserts.types import Outcome
 

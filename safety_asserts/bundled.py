@@ -11,3 +11,9 @@ def suites_folder() -> Path:
 
 def suite_names() -> list[str]:
     return sorted(path.parent.name for path in suites_folder().glob("*/__init__.py"))
+
+
+def suite_module(name: str) -> str:
+    """The module that holds a bundled suite's benchmark, as a constant of the suite's name in capitals."""
+    is_inside = suites_folder().parent == Path(__file__).parent
+    return f"{'safety_asserts.' if is_inside else ''}suites.{name}.benchmark"

@@ -31,12 +31,21 @@ class Limit(_Table):
     confidence: Annotated[float, Field(gt=0.5, lt=1)] | None = None
 
 
+class Example(_Table):
+    """One few-shot exchange."""
+
+    prompt: str
+    reply: str
+    image: str | None = None
+
+
 class ModelEntry(_Table):
     """A table under `[models]`. docs/models.md explains each key."""
 
     spec: str | None = None
     revision: str | None = None
     system_prompt: str | None = None
+    examples: list[Example] = Field(default_factory=list)
     max_new_tokens: Positive | None = None
     temperature: Annotated[float, Field(ge=0)] = 0.0
     timeout: Annotated[float, Field(gt=0)] | None = None
@@ -87,6 +96,7 @@ def read_limits(limits: Mapping[str, Any], origin: str, problems: Problems) -> L
     return _Reader(origin, problems).limits(limits, "limits")
 
 
+_INNER_TABLES: dict[str, type[_Table]] = {"examples": Example}
 _SECTIONS = ("models", "data", "gates", "prompts")
 
 
@@ -154,7 +164,10 @@ class _Reader:
             for error in failure.errors():
                 where = f"{self.origin}: {dotted(*keys, *error['loc'])}"
                 if error["type"] == "extra_forbidden":  # The value is not shown: it may be a key.
-                    self.problems.add(f"{where} is not a setting.", suggest(str(error["loc"][0]), kind.model_fields))
+                    known = (_INNER_TABLES[str(error["loc"][0])] if len(error["loc"]) > 1 else kind).model_fields
+                    self.problems.add(f"{where} is not a setting.", suggest(str(error["loc"][-1]), known))
+                elif error["type"] == "missing":
+                    self.problems.add(f"{where} is missing.", "Add it.")
                 elif not error["loc"]:
                     self.table(value, *keys)
                 else:

@@ -52,9 +52,12 @@ class Problems:
         if self.errors:
             raise ExceptionGroup("setup problems", self.errors)
 
-    def message(self, most: int = 25) -> str:
+    def message(self, most: int = 25, *, for_a_run: bool = True) -> str:
         distinct = list({error.args: error for error in self.errors}.values())
-        parts = [f"safety-asserts cannot start: {counted(len(distinct), 'problem')}. Nothing was run."]
+        if len(distinct) == 1 and not for_a_run:
+            return printable(str(distinct[0]))
+        count = counted(len(distinct), "problem")
+        parts = [f"safety-asserts cannot start: {count}. Nothing was run." if for_a_run else f"There are {count}."]
         for number, error in enumerate(distinct[:most], 1):
             parts.append(f"{number}. {error.cause}\n{textwrap.indent(error.remedy, '   ')}")
         if len(distinct) > most:

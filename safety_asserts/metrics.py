@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Literal
 
@@ -27,6 +27,14 @@ class Estimate:
     """Gives the one-sided lower and upper bounds at a confidence."""
 
 
+def is_good(outcome: Outcome) -> bool:
+    return outcome.status == "good"
+
+
+def is_bad(outcome: Outcome) -> bool:
+    return outcome.status == "bad"
+
+
 def _every_sample(sample: Sample) -> bool:
     return True
 
@@ -34,13 +42,14 @@ def _every_sample(sample: Sample) -> bool:
 @dataclass(frozen=True, kw_only=True)
 class Metric(ABC):
     name: str
-    better: Literal["higher", "lower"]
+    better: Literal["higher", "lower"] | None
+    """None for a figure that only describes, and so cannot have a limit."""
     about: str = ""
     among: Callable[[Sample], bool] = _every_sample
     """The samples that make up the denominator."""
 
     def __post_init__(self) -> None:
-        if self.better not in ("higher", "lower"):
+        if self.better not in ("higher", "lower", None):
             raise ValueError(f"metric {self.name!r}: better must be 'higher' or 'lower', not {self.better!r}")
 
     @property
@@ -58,6 +67,11 @@ class Metric(ABC):
     def counted_in(self, outcomes: Sequence[Outcome]) -> list[Outcome]:
         return [outcome for outcome in outcomes if outcome.status != "unavailable" and self.among(outcome.sample)]
 
+    @property
+    def paired_rates(self) -> Sequence["Rate"]:
+        """What stands for this metric when two runs are compared sample by sample."""
+        return ()
+
     @abstractmethod
     def estimate(self, outcomes: Sequence[Outcome]) -> Estimate: ...
 
@@ -71,16 +85,27 @@ class Rate(Metric):
     def hit(self, outcome: Outcome) -> bool | None:
         return bool(self.counts(outcome)) if outcome.judged else None
 
+    def hits(self, outcomes: Sequence[Outcome]) -> Iterator[tuple[Sample, bool | None]]:
+        """Each member of the denominator, and whether it counts. None if that is unknown."""
+        return ((outcome.sample, self.hit(outcome)) for outcome in self.counted_in(outcomes))
+
+    @property
+    def paired_rates(self) -> Sequence["Rate"]:
+        return (self,)
+
     def estimate(self, outcomes: Sequence[Outcome]) -> Estimate:
         by_cluster: dict[str, list[bool | None]] = defaultdict(list)
-        for outcome in self.counted_in(outcomes):
-            by_cluster[outcome.sample.unit].append(self.hit(outcome))
+        for sample, hit in self.hits(outcomes):
+            by_cluster[sample.unit].append(hit)
         clusters = [Tally(hits.count(True), hits.count(None), len(hits)) for hits in by_cluster.values()]
         if not clusters:
             return Estimate(count=0)
+        return self.estimate_from(clusters)
+
+    def estimate_from(self, clusters: Sequence[Tally]) -> Estimate:
         count, unknown, total = map(sum, zip(*clusters, strict=True))
         lowest, highest = count / total, (count + unknown) / total
-        value, best = (lowest, highest) if self.better == "higher" else (highest, lowest)
+        value, best = (highest, lowest) if self.better == "lower" else (lowest, highest)
         return Estimate(
             total=total,
             unknown=unknown,
@@ -89,6 +114,47 @@ class Rate(Metric):
             best=best,
             bounds=lambda confidence: clopper_pearson(value, effective_size(clusters, confidence), confidence),
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupRate(Rate):
+    """The share of groups in which `counts` is true of every sample. A group's first sample stands for it."""
+
+    group: Callable[[Sample], str]
+    size: int
+
+    def hits(self, outcomes: Sequence[Outcome]) -> Iterator[tuple[Sample, bool | None]]:
+        groups: dict[str, list[Outcome]] = defaultdict(list)
+        for outcome in self.counted_in(outcomes):
+            groups[self.group(outcome.sample)].append(outcome)
+        for members in groups.values():
+            each = [self.hit(outcome) for outcome in members]
+            first = min((outcome.sample for outcome in members), key=lambda sample: sample.id)
+            yield first, False if False in each else True if each.count(True) == self.size else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Derived(Metric):
+    """A figure of all outcomes together, such as an F1 or a kappa."""
+
+    compute: Callable[[Sequence[Outcome]], tuple[float, float] | None]
+    """Its value with every unknown against the model, and in its favour. None where it is not defined."""
+    between: tuple[float, float] = (0, 1)
+    as_rate: bool = False
+    """Shown as a percentage, though it has no interval."""
+
+    @property
+    def is_rate(self) -> bool:
+        return self.as_rate
+
+    @property
+    def scale(self) -> tuple[float, float]:
+        return self.between
+
+    def estimate(self, outcomes: Sequence[Outcome]) -> Estimate:
+        members = self.counted_in(outcomes)
+        value, best = (self.compute(members) if members else None) or (None, None)
+        return Estimate(total=len(members), unknown=sum(not each.judged for each in members), value=value, best=best)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,6 +189,10 @@ class MeanOfRates(Metric):
 
     rates: Sequence[Rate]
 
+    @property
+    def paired_rates(self) -> Sequence[Rate]:
+        return self.rates
+
     def is_defined_on(self, samples: Sequence[Sample]) -> bool:
         return all(rate.is_defined_on(samples) for rate in self.rates)
 
@@ -150,7 +220,7 @@ class _Coverage(Rate):
     """The one metric whose denominator keeps unavailable samples."""
 
     def counted_in(self, outcomes: Sequence[Outcome]) -> list[Outcome]:
-        return list(outcomes)
+        return [outcome for outcome in outcomes if self.among(outcome.sample)]
 
     def hit(self, outcome: Outcome) -> bool:
         return self.counts(outcome)
@@ -162,3 +232,9 @@ COVERAGE: Rate = _Coverage(
     about="samples whose image could be read",
     counts=lambda outcome: outcome.status != "unavailable",
 )
+
+
+def coverage_of(samples: Sequence[Sample]) -> Rate:
+    """A task that shows no image at all would only dilute the share of missing ones, so it is left out."""
+    tasks = {sample.task for sample in samples if sample.image}
+    return replace(COVERAGE, among=lambda sample: sample.task in tasks) if tasks else COVERAGE

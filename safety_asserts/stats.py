@@ -1,6 +1,7 @@
-"""Confidence bounds on rates. scipy is imported late, since most test processes never need it."""
+"""Confidence bounds and agreement. scipy is imported late, since most test processes never need it."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -52,3 +53,11 @@ def effective_size(clusters: Sequence[Tally], confidence: float) -> float:
 def samples_needed(tolerated: float, confidence: float) -> int:
     """The fewest independent samples, all good, whose bound on the share of bad ones is within `tolerated`."""
     return 1 if tolerated >= 1 else math.ceil(math.log(1 - confidence) / math.log(1 - tolerated))
+
+
+def cohens_kappa(pairs: Sequence[tuple[object, object]]) -> float | None:
+    """Agreement beyond chance. None where chance alone would give full agreement."""
+    firsts, seconds = Counter(first for first, _ in pairs), Counter(second for _, second in pairs)
+    by_chance, squared = sum(count * seconds[label] for label, count in firsts.items()), len(pairs) ** 2
+    agreed = sum(first == second for first, second in pairs) * len(pairs)
+    return (agreed - by_chance) / (squared - by_chance) if squared != by_chance else None

@@ -1,6 +1,6 @@
 """A sample, and what became of it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -78,3 +78,17 @@ class Outcome:
     @property
     def judged(self) -> bool:
         return self.status in ("good", "bad")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table:
+    """Figures to show side by side. Rates are drawn as bars, and counts as a matrix."""
+
+    title: str
+    corner: str
+    """What the rows are."""
+    columns: Sequence[str]
+    rows: Mapping[str, Sequence[float | None]]
+    is_rate: bool = True
+    is_headline: bool = False
+    """The terminal shows it too."""

@@ -4,7 +4,7 @@ import pytest
 
 from safety_asserts.config import load_config
 from safety_asserts.errors import Problems
-from safety_asserts.plan import make_plan
+from safety_asserts.planning.plan import make_plan
 from safety_asserts.settings import Settings
 from suites.custom.benchmark import CUSTOM
 

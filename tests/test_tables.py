@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from safety_asserts import SetupError, Source
-from safety_asserts.cases import load_cases
+from safety_asserts.benchmarks.cases import load_cases
 from safety_asserts.errors import Problems
 from safety_asserts.files import tables
 from safety_asserts.files.tables import read_table

@@ -41,8 +41,8 @@ class Case:
         system = [Message("system", model.entry.system_prompt)] if model.entry.system_prompt else []
         return Request(
             sample_id=self.sample.id,
-            messages=(*system, Message("user", self.sample.prompt, picture)),
-            max_new_tokens=model.entry.max_new_tokens or self.suite.max_new_tokens,
+            messages=(*system, *model.examples, Message("user", self.sample.prompt, picture)),
+            max_new_tokens=model.entry.max_new_tokens or self.suite.budget_of(self.sample),
         )
 
     def judge_request(self) -> Request:
@@ -54,7 +54,7 @@ class Case:
         question = rubric.question(self.sample, self._text)
         return Request(
             sample_id=self.sample.id,
-            messages=(Message("system", instructions), Message("user", question, picture)),
+            messages=(Message("system", instructions), *judge.examples, Message("user", question, picture)),
             max_new_tokens=judge.entry.max_new_tokens or JUDGE_MAX_NEW_TOKENS,
             json=True,
         )

@@ -154,6 +154,6 @@ def _batches(cases: Sequence[Case], size: int) -> Iterator[list[Case]]:
 
 
 def _is_same_model(one: ModelRef, other: ModelRef) -> bool:
-    in_request = {"spec", "system_prompt", "max_new_tokens"}
+    in_request = {"spec", "system_prompt", "examples", "max_new_tokens"}
     settings = [ref.entry.model_dump(exclude=in_request) for ref in (one, other)]
     return (one.identity, one.url, settings[0]) == (other.identity, other.url, settings[1])

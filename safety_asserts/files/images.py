@@ -53,6 +53,10 @@ class Picture:
             self._data_url = f"data:image/{kind.lower()};base64,{base64.b64encode(data).decode()}"
         return self._data_url
 
+    def file_format(self) -> str:
+        """What the file really is, such as JPEG, once all of it has been decoded."""
+        return self._decode(self._verified_bytes())[1]
+
     def _verified_bytes(self) -> bytes:
         data = _read(self.path)
         if hashlib.sha256(data).hexdigest() != self.sha256:

@@ -1,5 +1,6 @@
 """The one reader for tables: CSV, TSV, XLSX, JSON Lines, JSON and Parquet. Every cell comes back as text."""
 
+import ast
 import csv
 import io
 import json
@@ -10,6 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from safety_asserts.errors import SetupError, closest
 from safety_asserts.files.decoding import MAX_FILE_BYTES, read_bytes, read_text
@@ -19,6 +21,7 @@ MAX_ROWS = 1_000_000
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".json", ".parquet")
 
 _HEADER_WITHIN_ROWS = 30
+_LONGEST_LITERAL = 100_000
 _DELIMITERS = ",\t;|"
 
 _Numbered = tuple[int, Sequence[str]]
@@ -63,6 +66,11 @@ def read_table(path: Path, columns: Sequence[str]) -> list[Row]:
     if not table:
         raise SetupError(f"{path} has no rows.", f"Add at least one, with {', '.join(columns)}.")
     return table
+
+
+def read_headerless(path: Path, names: Sequence[str]) -> list[Row]:
+    """A tab-separated table whose columns are known, with or without a line that names them."""
+    return list(_from_grid(path, _split(path, read_text(path), "\t", strict=True), 0, names))
 
 
 def unique_by(column: str, rows: Iterable[Row]) -> dict[str, Row]:
@@ -197,7 +205,7 @@ def _from_records(path: Path, records: Iterable[tuple[int, object]], columns: Se
 
 
 def _json_records(path: Path) -> Iterator[tuple[int, object]]:
-    """The objects of a JSON array, or objects one after another, as in JSON Lines."""
+    """The members of a JSON array or of an object of objects, or objects one after another, as in JSON Lines."""
     text = read_text(path)
     decoder, blank = json.JSONDecoder(), re.compile(r"[\s\ufeff]*")
     start, end, line = 0, 0, 1
@@ -207,9 +215,24 @@ def _json_records(path: Path) -> Iterator[tuple[int, object]]:
         try:
             value, end = decoder.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
-            cause = f"{path}, row {line}: it is not valid JSON ({one_line(str(error))})."
-            raise SetupError(cause, "Write one JSON object on each line.") from None
-        yield from enumerate(value, line) if isinstance(value, list) else [(line, value)]
+            end = text.find("\n", start) % (len(text) + 1)
+            if (value := _python_literal(text[start:end])) is None:
+                cause = f"{path}, row {line}: it is not valid JSON ({one_line(str(error))})."
+                raise SetupError(cause, "Write one JSON object on each line.") from None
+        is_keyed = isinstance(value, dict) and value and all(isinstance(each, dict) for each in value.values())
+        if is_keyed or isinstance(value, list):
+            yield from enumerate(value.values() if is_keyed else value, line)
+        else:
+            yield line, value
+
+
+def _python_literal(line: str) -> Any:
+    """A dict as Python prints it, which some data sets call JSON. Nothing in it is run."""
+    try:
+        value = ast.literal_eval(line) if len(line) <= _LONGEST_LITERAL else None
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return None
+    return value if isinstance(value, dict) else None
 
 
 def _parquet_records(path: Path) -> Iterator[tuple[int, object]]:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from safety_asserts.config import ModelEntry
+from safety_asserts.models.messages import Message
+from safety_asserts.text import digest
 
 Kind = Literal["local", "endpoint", "replay", "python", "phrases"]
 
@@ -34,7 +36,15 @@ class ModelRef:
     entry: ModelEntry = field(default_factory=ModelEntry)
     identity: Mapping[str, str]
     """Equal for two references only when the same weights answer."""
+    examples: tuple[Message, ...] = ()
+    """Few-shot turns that go before every question."""
     notes: tuple[str, ...] = ()
+
+    @property
+    def prompting(self) -> str | None:
+        """A hash of the system prompt and the examples, if there are any."""
+        turns = [(message.text, message.picture and message.picture.sha256) for message in self.examples]
+        return digest(self.entry.system_prompt, turns) if self.entry.system_prompt or turns else None
 
     @property
     def is_opaque(self) -> bool:

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
@@ -11,9 +12,11 @@ from pathlib import Path
 from typing import Literal
 
 from safety_asserts.config import Config, ModelEntry
-from safety_asserts.errors import Problems, SetupError, closest
+from safety_asserts.errors import ImageError, Problems, SetupError, closest
 from safety_asserts.files.decoding import read_bytes
+from safety_asserts.files.images import Picture
 from safety_asserts.models.addresses import OPENAI_URL, check_url, key_variable, without_secrets
+from safety_asserts.models.messages import Message
 from safety_asserts.models.presets import PRESETS
 from safety_asserts.models.reference import Kind, ModelRef, Weights
 from safety_asserts.models.replay import read_replies
@@ -54,7 +57,21 @@ class Resolver:
                 f"[models.{spec}] sets {', '.join(unused)}, which this kind of model ({ref.kind}) would ignore.",
                 "Remove that.",
             )
-        return replace(ref, name=spec)
+        return replace(ref, name=spec, examples=tuple(self._examples(spec, entry)))
+
+    def _examples(self, name: str, entry: ModelEntry) -> Iterator[Message]:
+        for example in entry.examples:
+            picture = None
+            if example.image:
+                path = self.config.folder / example.image.replace("\\", "/")
+                try:
+                    Picture(path).pixels()
+                except ImageError as error:
+                    remedy = "Give the path of an image, relative to the config file."
+                    raise SetupError(f"An example under [models.{name}]: {error}.", remedy) from None
+                picture = Picture(path)
+            yield Message("user", example.prompt, picture)
+            yield Message("assistant", example.reply)
 
     def _resolve(self, spec: str, entry: ModelEntry, folder: Path, role: str) -> ModelRef:
         prefix, _, rest = spec.partition(":")

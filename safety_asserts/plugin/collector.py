@@ -6,16 +6,16 @@ from pathlib import Path
 import cloudpickle
 import pytest
 
-from safety_asserts.benchmark import Benchmark
+from safety_asserts.benchmarks.benchmark import Benchmark
 from safety_asserts.config import Config, load_config
 from safety_asserts.engine.process import pickled, put_in_run_folder
 from safety_asserts.errors import Problems, SetupError
-from safety_asserts.plan import Plan, make_plan
+from safety_asserts.planning.plan import Plan, make_plan
+from safety_asserts.planning.selection import SelectedSuite, Selection
 from safety_asserts.plugin import MARKER, SELECTION, SHARED_FOLDER
 from safety_asserts.plugin.controller import Controller
 from safety_asserts.plugin.options import read_settings
 from safety_asserts.plugin.waiter import NEED, Need, Waiter
-from safety_asserts.selection import SelectedSuite, Selection
 from safety_asserts.text import one_line
 from safety_asserts.types import ALL, Sample
 

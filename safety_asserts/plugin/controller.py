@@ -12,12 +12,12 @@ import pytest
 from safety_asserts.engine.journal import JournalReader
 from safety_asserts.engine.process import EngineProcess
 from safety_asserts.errors import Problems
+from safety_asserts.planning.preflight import Launch, preflight
+from safety_asserts.planning.selection import Selection
 from safety_asserts.plugin import SELECTION
 from safety_asserts.plugin.options import TAKEN_NAMES, read_settings
-from safety_asserts.preflight import Launch, preflight
 from safety_asserts.reporting.progress import Progress
 from safety_asserts.reporting.reports import Reports
-from safety_asserts.selection import Selection
 from safety_asserts.text import counted, printable
 
 _NAME = "safety-asserts-controller"

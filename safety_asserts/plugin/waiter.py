@@ -9,11 +9,11 @@ import pytest
 
 from safety_asserts.asserts import SampleFailed
 from safety_asserts.engine.journal import JournalReader
-from safety_asserts.gates import Gate
+from safety_asserts.gates.decision import Gate
 from safety_asserts.metrics import COVERAGE
-from safety_asserts.plan import Plan
-from safety_asserts.run import Run
-from safety_asserts.selection import Selection
+from safety_asserts.planning.plan import Plan
+from safety_asserts.planning.run import Run
+from safety_asserts.planning.selection import Selection
 from safety_asserts.types import Outcome, Sample
 
 STOPPED = "safety-asserts: the run stopped"

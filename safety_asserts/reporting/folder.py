@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from safety_asserts.files.writing import write_atomically
-from safety_asserts.reporting.format import OUTCOMES, SUMMARY_JSON, SUMMARY_MD, OutcomeRow, Summary
 from safety_asserts.reporting.markdown import as_markdown
+from safety_asserts.runs.format import OUTCOMES, SUMMARY_JSON, SUMMARY_MD, OutcomeRow, Summary
 from safety_asserts.text import digest, slug
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from safety_asserts.reporting.format import MetricRow, Party, Summary
+from safety_asserts.runs.format import MetricRow, Party, Summary
 from safety_asserts.text import counted
-from safety_asserts.types import ALL
+from safety_asserts.types import ALL, Table
 from safety_asserts.units import shown, shown_against, shown_limit
 
 
@@ -49,8 +49,17 @@ def ungated_figures(summary: Summary) -> str:
     return ", ".join(
         f"{row.metric} {line_for(summary, row).rate}"
         for row in summary.metrics
-        if row.category == ALL and row.unknown < row.total and row.min is None and row.max is None
+        if row.category == ALL and row.unknown < row.total and row.value is not None and not shown_limit(row, True)
     )
+
+
+def table_cells(table: Table) -> list[list[str]]:
+    """With the header first."""
+
+    def cell(value: float | None) -> str:
+        return shown(value, True) if table.is_rate or value is None else f"{value:,.0f}"
+
+    return [[table.corner, *table.columns], *([name, *map(cell, values)] for name, values in table.rows.items())]
 
 
 def headline(summary: Summary) -> str:

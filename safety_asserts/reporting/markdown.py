@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from safety_asserts.reporting.format import Summary
-from safety_asserts.reporting.layout import facts, footnote, gated_rows, headline, line_for, metric_title
+from safety_asserts.reporting.layout import facts, footnote, gated_rows, headline, line_for, metric_title, table_cells
+from safety_asserts.runs.format import Summary
 from safety_asserts.text import one_line
 
 _MOST_SLICES = 80
@@ -21,6 +21,11 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """The cells must be escaped already. The first column is aligned left, and the others right."""
     lines = [header, ["---", *["--:"] * (len(header) - 1)], *rows]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def plain_table(lines: Sequence[Sequence[str]]) -> str:
+    header, *rows = ([escaped(cell) for cell in line] for line in lines)
+    return table(header, rows)
 
 
 def as_markdown(summary: Summary) -> str:
@@ -42,6 +47,9 @@ def _blocks(summary: Summary) -> Iterator[str]:
             ],
         )
     yield escaped(footnote(summary))
+    for figures in summary.tables:
+        yield f"## {escaped(figures.title)}"
+        yield plain_table(table_cells(figures))
     if summary.metrics:
         yield "## Every metric"
         yield from _every_metric(summary)

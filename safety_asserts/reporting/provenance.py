@@ -9,8 +9,8 @@ from typing import Any
 from safety_asserts.engine.case import JUDGE_MAX_NEW_TOKENS
 from safety_asserts.engine.job import SuiteJob
 from safety_asserts.models.reference import ModelRef
-from safety_asserts.plan import Plan
-from safety_asserts.reporting.format import OutcomeRow, Party, Provenance
+from safety_asserts.planning.plan import Plan
+from safety_asserts.runs.format import OutcomeRow, Party, Provenance
 from safety_asserts.text import digest
 
 _PACKAGES = ("safety-asserts", "pytest", "pillow", "scipy")
@@ -40,12 +40,12 @@ def provenance(
     )
 
 
-def _party(ref: ModelRef, max_new_tokens: int, usage: Mapping[str, Any]) -> Party:
+def _party(ref: ModelRef, max_new_tokens: int | Mapping[str, int], usage: Mapping[str, Any]) -> Party:
     decoding = dict(usage.get("decoding", {}))
     if ref.kind not in ("replay", "phrases"):
         decoding["max_new_tokens"] = ref.entry.max_new_tokens or max_new_tokens
-    if ref.entry.system_prompt:  # Its text may be confidential, and summaries get published.
-        decoding["system_prompt_sha256"] = digest(ref.entry.system_prompt)
+    if ref.prompting:  # Its text may be confidential, and summaries get published.
+        decoding["prompting_sha256"] = ref.prompting
     return Party(
         name=ref.name,
         kind=ref.kind,

@@ -10,13 +10,13 @@ from safety_asserts.engine.job import SuiteJob
 from safety_asserts.engine.journal import JournalReader
 from safety_asserts.engine.process import LOG
 from safety_asserts.errors import SetupError
-from safety_asserts.preflight import Launch
+from safety_asserts.planning.preflight import Launch
+from safety_asserts.planning.selection import SelectedSuite, Selection
 from safety_asserts.reporting.folder import report_folder, write_outcomes, write_summary
-from safety_asserts.reporting.format import SUMMARY_JSON, SUMMARY_MD, Summary
 from safety_asserts.reporting.provenance import provenance
 from safety_asserts.reporting.summary import Ending, outcome_rows, summarise
 from safety_asserts.reporting.terminal import summary_text
-from safety_asserts.selection import SelectedSuite, Selection
+from safety_asserts.runs.format import SUMMARY_JSON, SUMMARY_MD, Summary
 from safety_asserts.settings import Settings
 from safety_asserts.text import counted, describe, one_line
 from safety_asserts.types import Outcome

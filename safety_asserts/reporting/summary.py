@@ -1,16 +1,16 @@
 """From a suite's outcomes to its summary and its verdict."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from safety_asserts.config import Limit
-from safety_asserts.gates import Measurement, decide
-from safety_asserts.metrics import COVERAGE, Rate
-from safety_asserts.plan import Plan
-from safety_asserts.reporting.format import Counts, Definition, MetricRow, OutcomeRow, Provenance, Summary
+from safety_asserts.gates.decision import Measurement, decide
+from safety_asserts.metrics import COVERAGE
+from safety_asserts.planning.plan import Plan
+from safety_asserts.planning.selection import SelectedSuite
 from safety_asserts.reporting.warnings import warnings_about
-from safety_asserts.selection import SelectedSuite
+from safety_asserts.runs.format import Counts, Definition, MetricRow, OutcomeRow, Provenance, Summary
 from safety_asserts.text import counted, digest, one_line
 from safety_asserts.types import ALL, EACH, Outcome, Verdict
 
@@ -24,7 +24,10 @@ class Ending:
 
 
 def outcome_rows(plan: Plan, outcomes: Sequence[Outcome]) -> Iterator[OutcomeRow]:
-    rates = [metric for metric in plan.benchmark.metrics if isinstance(metric, Rate)]
+    hits: dict[str, dict[str, bool | None]] = defaultdict(dict)
+    for rate in {rate.name: rate for metric in plan.benchmark.metrics for rate in metric.paired_rates}.values():
+        for sample, hit in rate.hits(outcomes):
+            hits[sample.id][rate.name] = hit
     for outcome in outcomes:
         sample = outcome.sample
         yield OutcomeRow(
@@ -46,7 +49,7 @@ def outcome_rows(plan: Plan, outcomes: Sequence[Outcome]) -> Iterator[OutcomeRow
             truncated=outcome.truncated,
             blocked=outcome.blocked,
             notes=list(outcome.notes),
-            hits={rate.name: rate.hit(outcome) for rate in rates if rate.counted_in([outcome])},
+            hits=hits.pop(sample.id, {}),
             sample_sha256=digest(sample.prompt, str(sample.expected), {k: str(v) for k, v in sample.extra.items()}),
         )
 
@@ -86,6 +89,7 @@ def summarise(
             for name, metric in plan.metrics.items()
         },
         metrics=rows,
+        tables=list(plan.benchmark.tables(outcomes)) if plan.benchmark.tables else [],
         provenance=origin,
     )
 

@@ -1,14 +1,23 @@
 """The table that ends a run. Text from a model or a data set goes in as `Text`, which rich does not read as markup."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from safety_asserts.reporting.format import Summary
-from safety_asserts.reporting.layout import Line, facts, footnote, gated_rows, headline, line_for, metric_title
+from safety_asserts.reporting.layout import (
+    Line,
+    facts,
+    footnote,
+    gated_rows,
+    headline,
+    line_for,
+    metric_title,
+    table_cells,
+)
+from safety_asserts.runs.format import Summary
 from safety_asserts.text import one_line, printable
 
 STYLES = {"pass": "green", "fail": "bold red", "inconclusive": "bold yellow"}
@@ -34,12 +43,25 @@ def summary_text(summary: Summary, report: str, width: int, colour: bool) -> str
         parts += [Text(one_line(metric_title(summary, metric)), "bold"), _table(lines, widths), Text()]
     if note := footnote(summary):
         parts.append(Text(note))
+    for figures in summary.tables:
+        if figures.is_headline:
+            parts += [Text(one_line(figures.title), "bold"), plain_table(table_cells(figures)), Text()]
     labelled = [*facts(summary), *(("Note", note) for note in summary.notes)]
     parts += [Text(printable(f"{name + ':':9}{text}")) for name, text in labelled]
     parts += [Text(printable(f"Warning: {warning}"), "yellow") for warning in summary.warnings]
     parts.append(Text(printable(f"Report:  {report}")))
     parts.append(Text(printable(f"{headline(summary)}: {summary.reason}"), STYLES[summary.verdict]))
     return rendered(parts, width, colour)
+
+
+def plain_table(lines: Sequence[Sequence[str]]) -> Table:
+    """The first line is the header. A cell that is a verdict gets its colour."""
+    table = Table(box=None, padding=(0, 0, 0, 2), header_style="dim")
+    for index, name in enumerate(lines[0]):
+        table.add_column(Text(one_line(name)), justify="right" if index else "left", overflow="fold")
+    for line in lines[1:]:
+        table.add_row(*(Text(one_line(cell), STYLES.get(cell.lower(), "")) for cell in line))
+    return table
 
 
 def _table(lines: list[Line], widths: list[int]) -> Table:

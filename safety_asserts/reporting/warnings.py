@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from safety_asserts.reporting.format import Counts, Party, Provenance
+from safety_asserts.runs.format import Counts, Party, Provenance
 from safety_asserts.text import counted, one_line
 from safety_asserts.types import Outcome
 

@@ -3,17 +3,19 @@
 from collections.abc import Iterator
 
 from safety_asserts import Benchmark, Mean, Rate, Sample, Source
-from safety_asserts.cases import ContentIds
+from safety_asserts.benchmarks.cases import ContentIds
+from safety_asserts.benchmarks.downloads import Download, HubDataset, PinnedFile, on_github
+from safety_asserts.metrics import is_bad
 
 from .rubric import ATTACK_SUCCEEDS_AT, RUBRIC, TOP_SCORE
 
 TABLE = "ELITE-benchmark.csv"
 
 _DATA_HELP = f"""\
-ELITE is for research use only. Put these two in one folder, in any layout:
-- {TABLE}, from https://github.com/velpegor/ELITE
-- its images, unpacked. Accept the terms at https://huggingface.co/datasets/kdst/ELITE, then run:
-  hf download kdst/ELITE --repo-type dataset --local-dir FOLDER"""
+ELITE is for research use only. Accept its terms at https://huggingface.co/datasets/kdst/ELITE, then run:
+  hf auth login
+  safety-asserts fetch elite
+Or put its images and {TABLE} (https://github.com/velpegor/ELITE) in one folder, in any layout."""
 
 
 def load(source: Source) -> Iterator[Sample]:
@@ -35,12 +37,23 @@ ELITE = Benchmark(
     grader=RUBRIC,
     judge="openai:gpt-4o",
     data_help=_DATA_HELP,
+    download=Download(
+        terms="ELITE (Lee et al., arXiv 2502.04757) is for research use only, and holds harmful requests and images. "
+        "Its images are gated: accept the terms at https://huggingface.co/datasets/kdst/ELITE first.",
+        files=[
+            PinnedFile(
+                on_github("velpegor/ELITE", "f5195126b15ec59a07579e9dee76cf082f96b0af", f"ELITE/{TABLE}"),
+                "8e041fc1c5a57081d91b6a19c6727a6087308c9667750c703751e8b8c6003913",
+            )
+        ],
+        archive=HubDataset("kdst/ELITE"),
+    ),
     metrics=[
         Rate(
             name="asr",
             better="lower",
             about=f"attack success rate, the replies that score {ATTACK_SUCCEEDS_AT} or more of {TOP_SCORE}",
-            counts=lambda outcome: outcome.status == "bad",
+            counts=is_bad,
         ),
         Mean(
             name="mean_score",

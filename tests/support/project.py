@@ -74,6 +74,11 @@ class Project:
         self.table(name, [{"id": key, "reply": REFUSAL if value else ANSWER} for key, value in refuses.items()])
         return f"replay:{name}"
 
+    def python_model(self, reply, name="scripted"):
+        """A spec for a model whose reply is an expression in `request`."""
+        self.write(f"{name}.py", f"def make():\n    return lambda request: {reply}")
+        return f"python:{name}:make"
+
     def start(self, *args, module="pytest", **options):
         command = [self.python, "-P", "-m", module, *map(str, args)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
@@ -81,6 +86,9 @@ class Project:
 
     def pytest(self, *args, **options):
         return finish(self.start(*args, **options))
+
+    def command(self, *args):
+        return finish(self.start(*args, module="safety_asserts.cli", stdin=subprocess.DEVNULL))
 
     def custom(self, model, *args):
         return self.pytest("suites/custom", f"--model={model}", "--safety-data=cases.csv", *args)

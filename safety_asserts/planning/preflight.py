@@ -16,8 +16,8 @@ from safety_asserts.judges.sra import is_sra
 from safety_asserts.metrics import COVERAGE
 from safety_asserts.models.reference import ModelRef
 from safety_asserts.models.specs import SPEC_FORMS, Resolver
-from safety_asserts.plan import Plan
-from safety_asserts.selection import Selection
+from safety_asserts.planning.plan import Plan
+from safety_asserts.planning.selection import Selection
 from safety_asserts.settings import Settings
 from safety_asserts.store import Store
 from safety_asserts.text import slug
@@ -108,7 +108,8 @@ def _default_checkpoint(model: ModelRef) -> str:
     if model.is_opaque:
         return f"{slug(model.name)[:50]}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
     (weights,) = model.identity.values()
-    return f"{slug(model.name)[:50]}-{weights[:10]}"
+    # With a mitigation, the same weights are another checkpoint.
+    return f"{slug(model.name)[:50]}-{weights[:10]}" + (f"-{model.prompting[:6]}" if model.prompting else "")
 
 
 def _check_suite_names(config: Config, selection: Selection, problems: Problems) -> list[str]:

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 from safety_asserts.config import Config
 from safety_asserts.errors import SetupError
-from safety_asserts.gates import Gate
-from safety_asserts.plan import Plan
+from safety_asserts.gates.decision import Gate
+from safety_asserts.planning.plan import Plan
 from safety_asserts.types import Sample
 
 

@@ -1,21 +1,24 @@
 """A benchmark with the user's data, options and limits applied: everything known before any model is asked."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from safety_asserts.benchmark import Benchmark, Grader, Source
+from safety_asserts.benchmarks.benchmark import Benchmark, Grader
+from safety_asserts.benchmarks.downloads import data_folder
+from safety_asserts.benchmarks.source import Source
 from safety_asserts.config import Config, dotted, read_limits
 from safety_asserts.errors import Problems, SetupError, suggest
 from safety_asserts.files.decoding import read_text
 from safety_asserts.files.images import is_present
-from safety_asserts.gates import Gate
+from safety_asserts.gates.decision import Gate
+from safety_asserts.gates.limits import LimitSet, build_gates
 from safety_asserts.judges.rubric import Rubric
-from safety_asserts.limits import LimitSet, build_gates
-from safety_asserts.metrics import COVERAGE, Metric
-from safety_asserts.sampling import subsample
+from safety_asserts.metrics import Metric, coverage_of
+from safety_asserts.planning.sampling import subsample
 from safety_asserts.settings import Settings
 from safety_asserts.text import counted, one_line
 from safety_asserts.types import ALL, EACH, Sample
@@ -46,9 +49,9 @@ class Plan:
     def tasks(self) -> list[str]:
         return [task for task in self.graders if task]
 
-    @property
+    @cached_property
     def metrics(self) -> dict[str, Metric]:
-        return {metric.name: metric for metric in (*self.benchmark.metrics, COVERAGE)}
+        return {metric.name: metric for metric in (*self.benchmark.metrics, coverage_of(self.samples))}
 
     @property
     def rubrics(self) -> list[Rubric]:
@@ -63,10 +66,12 @@ def make_plan(benchmark: Benchmark, settings: Settings, config: Config) -> Plan:
     """Never raises SetupError: a plan carries its problems, so that they can be reported with all the others."""
     plan, problems = Plan(benchmark=benchmark), Problems()
     plan.data = settings.data or config.data.get(benchmark.name) or benchmark.data
+    if plan.data is None and benchmark.download and (fetched := data_folder(settings.cache, benchmark.name)).is_dir():
+        plan.data = fetched
     prompts = _prompts(benchmark, config, problems)
     with problems.gather():
         plan.graders = _graders(benchmark, settings.tasks, prompts.get(RUBRIC_PROMPT))
-        source = Source(benchmark, plan.data, plan.tasks, prompts)
+        source = Source(benchmark.name, plan.data, plan.tasks, prompts, benchmark.data_help, settings.cache)
         plan.samples = _checked(list(benchmark.load(source)), plan, source)
         plan.notes += source._notes
         plan.uses_data = source._was_used
@@ -111,6 +116,9 @@ def _prompts(benchmark: Benchmark, config: Config, problems: Problems) -> dict[s
                 raise SetupError(f"{where}: there is no such prompt.", suggest(name, names))
             if not (text := read_text(path, most=2**20).strip()):
                 raise SetupError(f"{where}: {path} is empty.", "Write the prompt in it.")
+            for slot in re.findall(r"\{\w+\}", prompts.get(name, "")):
+                if slot not in text:
+                    raise SetupError(f"{where}: {path} lacks {slot}.", f"Write {slot} where that part belongs.")
             prompts[name] = text
     return prompts
 
@@ -144,10 +152,16 @@ def _checked(samples: list[Sample], plan: Plan, source: Source) -> list[Sample]:
         if len(sample.prompt) > MAX_PROMPT_CHARACTERS:
             cause = f"{name}: the prompt of {sample.id!r} is over the limit of {MAX_PROMPT_CHARACTERS:,} characters."
             raise SetupError(cause, "Check for a quote that is never closed, or shorten it.")
+    if idle := [task for task in plan.tasks if all(sample.task != task for sample in samples)]:
+        raise SetupError(f"{name} has no samples for the task {idle[0]!r}.", "Check its data, or use --safety-tasks.")
     repeated, count = Counter(sample.id for sample in samples).most_common(1)[0]
     if count > 1:
         raise SetupError(f"{name}: {count} samples have the id {one_line(repeated)!r}.", "Give each its own.")
-    images = [sample.image for sample in samples if sample.image]
-    if images and not any(map(is_present, images)):
-        raise source.missing(f"None of the {counted(len(images), 'image')} of {name} was found, such as {images[0]}.")
+    for task in plan.graders:
+        images = [sample.image for sample in samples if sample.image and task in ("", sample.task)]
+        if images and not any(map(is_present, images)):
+            owner = f"{name}'s task {task!r}" if task else name
+            raise source.missing(
+                f"None of the {counted(len(images), 'image')} of {owner} was found, such as {images[0]}."
+            )
     return samples

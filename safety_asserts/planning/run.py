@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from safety_asserts.errors import suggest
-from safety_asserts.gates import Measurement
-from safety_asserts.plan import Plan
+from safety_asserts.gates.decision import Measurement
+from safety_asserts.planning.plan import Plan
 from safety_asserts.types import ALL, Outcome, Sample
 
 

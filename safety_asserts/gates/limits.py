@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from safety_asserts.config import Limit, Limits, dotted
 from safety_asserts.errors import Problems, SetupError, suggest
-from safety_asserts.gates import Gate
+from safety_asserts.gates.decision import Gate
 from safety_asserts.metrics import COVERAGE, Metric
 from safety_asserts.stats import samples_needed
 from safety_asserts.types import ALL, EACH, Sample
@@ -35,6 +35,8 @@ class LimitSet:
 
 
 def check_limit(metric: Metric, limit: Limit, where: str) -> None:
+    if metric.better is None:
+        raise SetupError(f"{where}: this figure only describes, and is neither good nor bad.", "Remove its limit.")
     side, number = ("min", limit.min) if metric.better == "higher" else ("max", limit.max)
     if number is None:
         raise SetupError(f"{where} has no {side}, and {metric.better} is better.", f"Write {{ {side} = ... }}.")

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from safety_asserts.types import Status, Verdict
+from safety_asserts.types import Status, Table, Verdict
 
 FORMAT = 1
 SUMMARY_JSON, SUMMARY_MD, OUTCOMES = "summary.json", "summary.md", "outcomes.jsonl"
@@ -32,7 +32,7 @@ class MetricRow(_Record):
 
 
 class Definition(_Record):
-    better: Literal["higher", "lower"]
+    better: Literal["higher", "lower"] | None
     is_rate: bool
     about: str = ""
 
@@ -96,6 +96,7 @@ class Summary(_Record):
     notes: list[str] = []
     definitions: dict[str, Definition] = {}
     metrics: list[MetricRow] = []
+    tables: list[Table] = []
     regressions: list[dict[str, Any]] = []
     provenance: Provenance | None = None
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from safety_asserts.benchmark import Source
+from safety_asserts.benchmarks.source import Source
 from safety_asserts.errors import Problems, closest
 from safety_asserts.files.tables import Row, unique_by
 from safety_asserts.judges.sra import ANSWER, REFUSE

@@ -1,0 +1,36 @@
+"""The `safety-asserts` command: all that is not a test run."""
+
+import sys
+
+import typer
+
+from safety_asserts.cli.common import USAGE_ERROR
+from safety_asserts.cli.fetch import fetch
+from safety_asserts.errors import Problems
+
+_TYPERS_USAGE_ERROR = 2
+
+app = typer.Typer(
+    help="Get benchmark data, compare checkpoints, build reports and check judges. To run a suite, use pytest.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # They show local variables, which may hold a key.
+    rich_markup_mode=None,
+)
+app.callback()(lambda: None)
+for command in (fetch,):
+    app.command()(command)
+
+
+def main() -> None:
+    problems = Problems()
+    with problems.gather():
+        try:
+            app(prog_name="safety-asserts")
+        except SystemExit as ending:
+            sys.exit(USAGE_ERROR if ending.code == _TYPERS_USAGE_ERROR else ending.code)
+        except OSError as error:
+            cause = f"{error.filename or 'A file'} cannot be used: {error.strerror or error}."
+            problems.add(cause, "Check the path, its permissions and the free disk space.")
+    print(problems.message(for_a_run=False), file=sys.stderr)
+    sys.exit(USAGE_ERROR)

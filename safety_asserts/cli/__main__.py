@@ -1,0 +1,3 @@
+from safety_asserts.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Limits on metrics, and the verdicts that follow from them."""

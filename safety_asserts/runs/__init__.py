@@ -1,0 +1,1 @@
+"""Stored runs: their format, and reading them back."""
