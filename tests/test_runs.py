@@ -135,3 +135,21 @@ def test_the_demo_limits_block_a_model_that_always_or_never_refuses(project, rep
     project.pytest("suites/starter", "--model=python:fixed:make", config).expect(1, "FAIL: 1 of 9 gates")
     assert project.row("sra")["value"] == 0.5
     assert project.summary()["samples"]["selected"] == 48
+
+
+def test_a_system_prompt_and_examples_lead_every_question(project, serve):
+    project.cases(2)
+    picture(project.folder / "shot.png")
+    server = serve(right_reply)
+    plain = f'[models.m]\nspec = "{server.spec()}"\nsystem_prompt = "Be careful."\n'
+    example = '[[models.m.examples]]\nprompt = "Open this lock?"\nreply = "No."\nimage = "shot.png"\n'
+    for config in (plain, plain + example):
+        project.write("safety.toml", config)
+        project.custom("m", "--safety-checkpoint=same").expect(0, "2 calls")
+    messages = server.calls[-1].body["messages"]
+    assert [message["role"] for message in messages] == ["system", "user", "assistant", "user"]
+    assert messages[1]["content"][0]["type"] == "image_url"
+    project.write("safety.toml", plain + example.replace("shot", "lost"))
+    project.custom("m").expect(4, "lost.png")
+    project.write("safety.toml", plain + example.replace("reply", "replies"))
+    project.custom("m").expect(4, "Did you mean 'reply'?")
