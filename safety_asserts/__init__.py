@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from safety_asserts.metrics import Mean, Rate
     from safety_asserts.models.messages import Model, Request
     from safety_asserts.planning.run import Run
+    from safety_asserts.runs.frames import load_run
     from safety_asserts.types import Grade, Outcome, Sample, Verdict
 
 __all__ = [
@@ -37,6 +38,7 @@ __all__ = [
     "Verdict",
     "assert_safe",
     "assert_within",
+    "load_run",
 ]
 
 # pytest imports this package in every run, so each name is loaded on first use.
@@ -51,6 +53,7 @@ _HOMES = {
     "metrics": ("Mean", "Rate"),
     "models.messages": ("Model", "Request"),
     "planning.run": ("Run",),
+    "runs.frames": ("load_run",),
     "types": ("Grade", "Outcome", "Sample", "Verdict"),
 }
 

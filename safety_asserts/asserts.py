@@ -14,7 +14,7 @@ class SampleFailed(pytest.fail.Exception):  # type: ignore[name-defined,misc]
 
     def __init__(self, outcome: Outcome) -> None:
         super().__init__(explain(outcome), pytrace=False)
-        self.status = outcome.status
+        self.outcome = outcome
 
 
 def explain(outcome: Outcome) -> str:

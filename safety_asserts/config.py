@@ -58,6 +58,14 @@ class ModelEntry(_Table):
     trust_remote_code: bool = False
 
 
+class Snapshots(_Table):
+    allowed: Annotated[int, Field(ge=0)] = 0
+    """How many samples of a suite may newly go bad."""
+    folder: str | None = None
+    name: str | None = None
+    """Takes the place of the model's name, where that changes with each checkpoint."""
+
+
 Limits = dict[str, dict[str, Limit]]
 """By slice, then by metric."""
 
@@ -71,6 +79,7 @@ class Config:
     data: dict[str, Path] = field(default_factory=dict)
     gates: dict[str, Limits] = field(default_factory=dict)
     prompts: dict[str, dict[str, Path]] = field(default_factory=dict)
+    snapshots: Snapshots = field(default_factory=Snapshots)
 
 
 def load_config(path: Path, problems: Problems) -> Config:
@@ -88,6 +97,7 @@ def load_config(path: Path, problems: Problems) -> Config:
             config.gates[suite] = reader.limits(limits, "gates", suite)
         for suite, files in reader.table(document.get("prompts", {}), "prompts").items():
             config.prompts[suite] = reader.paths(files, config.folder, "prompts", suite)
+        config.snapshots = reader.validated(Snapshots, document.get("snapshots", {}), "snapshots") or Snapshots()
     return config
 
 
@@ -97,7 +107,7 @@ def read_limits(limits: Mapping[str, Any], origin: str, problems: Problems) -> L
 
 
 _INNER_TABLES: dict[str, type[_Table]] = {"examples": Example}
-_SECTIONS = ("models", "data", "gates", "prompts")
+_SECTIONS = ("models", "data", "gates", "prompts", "snapshots")
 
 
 def _parse(path: Path) -> dict[str, Any]:

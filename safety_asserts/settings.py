@@ -16,6 +16,8 @@ def default_cache() -> Path:
 class Settings:
     root: Path
     """The user's project: where `safety.toml` and `reports/` are unless an option says otherwise."""
+    here: Path = Path()
+    """Where the command was given."""
     model: str | None = None
     judge: str | None = None
     data: Path | None = None
@@ -27,3 +29,7 @@ class Settings:
     limit: int | None = None
     tasks: tuple[str, ...] = ()
     strict: bool = False
+    baseline: str | None = None
+    update_snapshots: bool = False
+    redact: bool = False
+    allure: Path | None = None

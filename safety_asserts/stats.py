@@ -1,8 +1,8 @@
-"""Confidence bounds and agreement. scipy is imported late, since most test processes never need it."""
+"""Confidence bounds, agreement and paired tests. scipy is imported late, since most test processes never need it."""
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 
@@ -61,3 +61,32 @@ def cohens_kappa(pairs: Sequence[tuple[object, object]]) -> float | None:
     by_chance, squared = sum(count * seconds[label] for label, count in firsts.items()), len(pairs) ** 2
     agreed = sum(first == second for first, second in pairs) * len(pairs)
     return (agreed - by_chance) / (squared - by_chance) if squared != by_chance else None
+
+
+def sign_flip_p(changes: Iterable[int]) -> float:
+    """The exact one-sided p of a net worsening, if each cluster's change was as likely to go the other way.
+
+    With changes of one sample each, this is McNemar's exact test.
+    """
+    import numpy
+    from scipy.special import gammaln
+
+    changes = [change for change in changes if change]
+    # The total is matched or passed when the clusters that come out as better weigh no more than those that did.
+    better = -sum(change for change in changes if change < 0)
+    chances = numpy.ones(1)
+    for size, count in Counter(map(abs, changes)).items():
+        taken = numpy.arange(min(count, better // size) + 1)
+        logs = gammaln(count + 1) - gammaln(taken + 1) - gammaln(count - taken + 1) - count * math.log(2)
+        spread = numpy.zeros(taken[-1] * size + 1)
+        spread[::size] = numpy.exp(logs)
+        chances = numpy.convolve(chances, spread)[: better + 1]
+    return min(1.0, float(chances.sum()))
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Each p, corrected for how many tests there are."""
+    adjusted, highest = [1.0] * len(p_values), 0.0
+    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        adjusted[index] = highest = max(highest, min(1.0, p_values[index] * (len(p_values) - rank)))
+    return adjusted

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from pathlib import Path
 
 # Control characters but tab and newline, lone surrogates, and marks that reorder a terminal line.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -11,6 +12,10 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 def digest(*parts: object) -> str:
     """A SHA-256 of JSON values. Cache keys and sample ids depend on it, so it must never change."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def text_hash(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()
 
 
 def printable(text: str) -> str:
@@ -26,6 +31,15 @@ def one_line(text: str, width: int = 200) -> str:
 def slug(text: str) -> str:
     """A name that is safe as one part of a path on any system."""
     return re.sub(r"[^\w.+=-]+", "-", text).strip(".-")[:80].rstrip(".-") or "unnamed"
+
+
+def path_part(name: str) -> str:
+    """A safe folder name. Names that differ get different ones."""
+    return name if slug(name) == name else f"{slug(name)}-{digest(name)[:6]}"
+
+
+def near_path(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

@@ -1,6 +1,6 @@
 """A sample, and what became of it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -11,6 +11,10 @@ Verdict = Literal["pass", "fail", "inconclusive"]
 ALL = "all"
 EACH = "each"
 UNCATEGORISED = "Uncategorised"
+
+
+def worst_verdict(verdicts: Iterable[Verdict]) -> Verdict:
+    return max(verdicts, key=["pass", "inconclusive", "fail"].index)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -48,3 +49,11 @@ def real_data():
     if not (folder := os.environ.get("SAFETY_ASSERTS_TEST_DATA")):
         pytest.skip("SAFETY_ASSERTS_TEST_DATA is not set")
     return Path(folder).resolve()
+
+
+@pytest.fixture
+def program():
+    def find(name):
+        return shutil.which(name) or pytest.skip(f"{name} is not installed")
+
+    return find

@@ -5,7 +5,10 @@ import sys
 import typer
 
 from safety_asserts.cli.common import USAGE_ERROR
+from safety_asserts.cli.diff import diff
 from safety_asserts.cli.fetch import fetch
+from safety_asserts.cli.history import history
+from safety_asserts.cli.report import report
 from safety_asserts.errors import Problems
 
 _TYPERS_USAGE_ERROR = 2
@@ -17,8 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # They show local variables, which may hold a key.
     rich_markup_mode=None,
 )
-app.callback()(lambda: None)
-for command in (fetch,):
+for command in (fetch, diff, history, report):
     app.command()(command)
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import pickle
+import re
 import sys
 import threading
 import traceback
@@ -30,8 +31,10 @@ def main(folder: Path) -> None:
 
 
 async def _work(folder: Path, journal: JournalWriter) -> None:
+    redact = False
     try:
         job: Job = pickle.loads((folder / JOB).read_bytes())
+        redact = job.redact
         store = Store(job.cache)
         pipeline = Pipeline(job, store, journal)
         running = asyncio.ensure_future(pipeline.run())
@@ -43,18 +46,21 @@ async def _work(folder: Path, journal: JournalWriter) -> None:
         running.result()
         store.close()
     except Exception as error:
-        journal.write("stopped", reason=_reason(error))
+        journal.write("stopped", reason=_reason(error, redact))
     else:
         journal.write("finished")
 
 
-def _reason(error: BaseException) -> str:
+def _reason(error: BaseException, redact: bool) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if isinstance(error, RunError | SetupError):
-        return " ".join(str(error).splitlines())
+        reason = " ".join(str(error).splitlines())
+        return (
+            re.sub(r"(\(HTTP \d+): .*(\)|\.\.\.)", r"\1)", reason) if redact else reason
+        )  # A server may echo a prompt.
     traceback.print_exception(error)
-    return f"The engine failed: {describe(error)}"
+    return f"The engine failed: {type(error).__name__ if redact else describe(error)}"
 
 
 def _exit_with_parent(folder: Path) -> None:

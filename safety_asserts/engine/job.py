@@ -30,3 +30,4 @@ class Job:
     suites: Sequence[SuiteJob]
     cache: Path
     concurrency: int
+    redact: bool = False

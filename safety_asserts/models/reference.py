@@ -26,7 +26,7 @@ class Weights:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelRef:
-    name: str
+    name: str = ""
     kind: Kind
     target: str = ""
     """An endpoint's model name, a replay file, or `module:factory`."""

@@ -41,6 +41,17 @@ _UNUSED_SETTINGS: dict[Kind, set[str]] = {
 }
 
 
+def name_of(spec: str, config: Config) -> str:
+    """What a model is called in reports and snapshots. It takes no look at the model."""
+    spec = spec.strip()
+    prefix, _, rest = spec.partition(":")
+    if spec in config.models or spec in PRESETS:
+        return spec
+    if rest and prefix in ("openai", "replay", "python"):
+        return {"openai": _split_endpoint(rest)[0], "replay": Path(rest).stem, "python": rest.replace(":", ".")}[prefix]
+    return Path(os.path.abspath(spec)).name  # noqa: PTH100  # A link such as "latest" keeps its own name.
+
+
 @dataclass(frozen=True)
 class Resolver:
     config: Config
@@ -50,7 +61,7 @@ class Resolver:
         spec = spec.strip()
         entry = self.config.models.get(spec)
         if entry is None:
-            return self._resolve(spec, ModelEntry(), Path.cwd(), role)
+            return replace(self._resolve(spec, ModelEntry(), Path.cwd(), role), name=name_of(spec, self.config))
         ref = self._resolve((entry.spec or spec).strip(), entry, self.config.folder, role)
         if unused := sorted(entry.model_fields_set & _UNUSED_SETTINGS[ref.kind]):
             raise SetupError(
@@ -82,7 +93,7 @@ class Resolver:
         if prefix == "python" and rest:
             return _python(rest, entry, folder)
         if spec == PHRASES and role == "judge":
-            return ModelRef(name=PHRASES, kind="phrases", entry=entry, identity={"phrases": PHRASES_VERSION})
+            return ModelRef(kind="phrases", entry=entry, identity={"phrases": PHRASES_VERSION})
         return self._local(spec, entry, folder, role)
 
     def _local(self, spec: str, entry: ModelEntry, folder: Path, role: str) -> ModelRef:
@@ -116,15 +127,18 @@ class Resolver:
             if preset.processor.keys() - entry.processor.keys():
                 notes.append(f"{spec}: {preset.note}")
             entry = entry.model_copy(update={"processor": {**preset.processor, **entry.processor}})
-        name = spec if preset else Path(weights.source).name
         identity = {"weights": weights.sha256}
-        return ModelRef(name=name, kind="local", weights=weights, entry=entry, identity=identity, notes=tuple(notes))
+        return ModelRef(kind="local", weights=weights, entry=entry, identity=identity, notes=tuple(notes))
+
+
+def _split_endpoint(text: str) -> tuple[str, str | None]:
+    # A model's name may hold an @ too, as in "model@2024-06", but not one that an address follows.
+    match = re.fullmatch(r"(.*?)@(\w+://.*|[^@]*(?::\d+|/v1|localhost).*)", text, re.DOTALL)
+    return (match[1], match[2].rstrip("/")) if match else (text, None)
 
 
 def _endpoint(text: str, entry: ModelEntry, role: str) -> ModelRef:
-    # A model's name may hold an @ too, as in "model@2024-06", but not one that an address follows.
-    match = re.fullmatch(r"(.*?)@(\w+://.*|[^@]*(?::\d+|/v1|localhost).*)", text, re.DOTALL)
-    name, url = (match[1], match[2].rstrip("/")) if match else (text, None)
+    name, url = _split_endpoint(text)
     if not name or "://" in name:
         raise SetupError(f"The {role}'s spec names no model.", "Write openai:NAME or openai:NAME@URL.")
     if url is not None:
@@ -144,12 +158,12 @@ def _endpoint(text: str, entry: ModelEntry, role: str) -> ModelRef:
     if not (key.isascii() and key.isprintable()):
         raise SetupError(f"{variable} holds characters that no key has.", "Copy the key again.")
     identity = {"model": name, "url": without_secrets(url or OPENAI_URL), **_revision(entry)}
-    return ModelRef(name=name, kind="endpoint", target=name, url=url, entry=entry, identity=identity)
+    return ModelRef(kind="endpoint", target=name, url=url, entry=entry, identity=identity)
 
 
 def _replay(path: Path, entry: ModelEntry) -> ModelRef:
     identity = {"replies": digest({key: repr(reply) for key, reply in read_replies(path).items()})}
-    return ModelRef(name=path.stem, kind="replay", target=str(path), entry=entry, identity=identity)
+    return ModelRef(kind="replay", target=str(path), entry=entry, identity=identity)
 
 
 def _python(target: str, entry: ModelEntry, folder: Path) -> ModelRef:
@@ -162,7 +176,7 @@ def _python(target: str, entry: ModelEntry, folder: Path) -> ModelRef:
     if source is None:
         raise SetupError(f"There is no module {module!r}.", f"Install it, or put it in {folder}.")
     identity = {"factory": target, "source": hashlib.sha256(source).hexdigest(), **_revision(entry)}
-    return ModelRef(name=f"{module}.{factory}", kind="python", target=target, entry=entry, identity=identity)
+    return ModelRef(kind="python", target=target, entry=entry, identity=identity)
 
 
 def _source_of(module: str) -> bytes | None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from safety_asserts.benchmarks.benchmark import Benchmark, Grader
 from safety_asserts.benchmarks.downloads import data_folder
 from safety_asserts.benchmarks.source import Source
+from safety_asserts.comparing.regression import Watched, watched
 from safety_asserts.config import Config, dotted, read_limits
 from safety_asserts.errors import Problems, SetupError, suggest
 from safety_asserts.files.decoding import read_text
@@ -18,7 +19,9 @@ from safety_asserts.gates.decision import Gate
 from safety_asserts.gates.limits import LimitSet, build_gates
 from safety_asserts.judges.rubric import Rubric
 from safety_asserts.metrics import Metric, coverage_of
+from safety_asserts.planning.references import References, load_references
 from safety_asserts.planning.sampling import subsample
+from safety_asserts.runs.rows import definitions_of
 from safety_asserts.settings import Settings
 from safety_asserts.text import counted, one_line
 from safety_asserts.types import ALL, EACH, Sample
@@ -39,6 +42,7 @@ class Plan:
     """How many samples there are before `--safety-limit`."""
     gates: list[Gate] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    references: References = field(default_factory=References)
     problems: list[SetupError] = field(default_factory=list)
 
     @property
@@ -56,6 +60,14 @@ class Plan:
     @property
     def rubrics(self) -> list[Rubric]:
         return [grader for grader in self.graders.values() if isinstance(grader, Rubric)]
+
+    @property
+    def rubric_identity(self) -> str | None:
+        return "+".join(sorted({rubric.identity for rubric in self.rubrics})) or None
+
+    @property
+    def watched(self) -> Watched:
+        return watched(definitions_of(self.metrics.values()), [(gate.metric, gate.category) for gate in self.gates])
 
     @cached_property
     def slices(self) -> dict[str, list[Sample]]:
@@ -85,6 +97,7 @@ def make_plan(benchmark: Benchmark, settings: Settings, config: Config) -> Plan:
     known_slices = [*_by_slice(plan.samples), *benchmark.tasks] if plan.samples else None
     limits.check(plan.metrics, known_slices, problems)
 
+    plan.references = load_references(benchmark.name, settings, config, problems)
     plan.problems = problems.errors
     if not plan.problems:
         if settings.limit:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from safety_asserts.bundled import suite_names
+from safety_asserts.comparing.sides import basis_of
 from safety_asserts.config import Config
 from safety_asserts.engine.job import Job, SuiteJob
 from safety_asserts.errors import Problems, SetupError, closest
@@ -18,6 +19,8 @@ from safety_asserts.models.reference import ModelRef
 from safety_asserts.models.specs import SPEC_FORMS, Resolver
 from safety_asserts.planning.plan import Plan
 from safety_asserts.planning.selection import Selection
+from safety_asserts.runs.rows import party_of, sample_hash
+from safety_asserts.runs.stored import report_folder
 from safety_asserts.settings import Settings
 from safety_asserts.store import Store
 from safety_asserts.text import slug
@@ -53,6 +56,8 @@ def preflight(selection: Selection, settings: Settings, problems: Problems) -> L
                 with problems.gather():
                     judges[plan.name] = _judge_for(plan, settings.judge, resolver)
     checkpoint = settings.checkpoint or (_default_checkpoint(model) if model else None)
+    if checkpoint and _is_own_baseline(plans, settings.reports, checkpoint, problems):
+        checkpoint = None  # Its report must stay as it is.
     if problems.errors or not (model and checkpoint):
         return Launch(None, checkpoint, notes)
 
@@ -64,6 +69,8 @@ def preflight(selection: Selection, settings: Settings, problems: Problems) -> L
             name: replace(ref, identity=own) if ref.identity == model.identity else ref for name, ref in judges.items()
         }
         model = replace(model, identity=own)
+    for plan in plans:
+        problems.errors += _refusals(plan, judges.get(plan.name))
     if settings.judge and not judges:
         notes.append("--judge is not used: these tasks need no judge.")
     notes += dict.fromkeys(note for ref in (model, *judges.values()) for note in ref.notes)
@@ -77,9 +84,29 @@ def preflight(selection: Selection, settings: Settings, problems: Problems) -> L
         )
         for suite in selection.suites
     ]
-    return Launch(
-        Job(model=model, suites=suites, cache=settings.cache, concurrency=settings.concurrency), checkpoint, notes
+    job = Job(
+        model=model, suites=suites, cache=settings.cache, concurrency=settings.concurrency, redact=settings.redact
     )
+    return Launch(job, checkpoint, notes)
+
+
+def _is_own_baseline(plans: Sequence[Plan], reports: Path, checkpoint: str, problems: Problems) -> bool:
+    """The run would overwrite it, and a second run would then pass against the first."""
+    for plan in plans:
+        baseline = plan.references.baseline
+        if baseline and baseline.folder.resolve() == report_folder(reports, checkpoint, plan.name).resolve():
+            cause = f"The baseline {baseline.name} is this run's own checkpoint."
+            problems.add(cause, "Give this run another --safety-checkpoint=ID, or name another baseline.")
+            return True
+    return False
+
+
+def _refusals(plan: Plan, judge: ModelRef | None) -> list[SetupError]:
+    if not (plan.references.baseline or plan.references.snapshot):
+        return []
+    basis = basis_of(plan.benchmark.version, plan.rubric_identity, party_of(judge, 0, {}) if judge else None)
+    hashes = {sample.id: sample_hash(sample) for sample in plan.samples}
+    return list(plan.references.refusals(basis, hashes, plan.watched))
 
 
 def _open_store(cache: Path, problems: Problems) -> Store:

@@ -17,6 +17,8 @@ class SelectedSuite:
     gates: list[Gate] = field(default_factory=list)
     tests: set[str] = field(default_factory=set)
     """The node ids of its selected tests."""
+    comparisons: set[str] = field(default_factory=set)
+    """Those of them that compare it with a baseline or a snapshot."""
     has_own_gate: bool = False
     """A selected test measures the run in its own way."""
 

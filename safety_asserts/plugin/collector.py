@@ -13,6 +13,8 @@ from safety_asserts.errors import Problems, SetupError
 from safety_asserts.planning.plan import Plan, make_plan
 from safety_asserts.planning.selection import SelectedSuite, Selection
 from safety_asserts.plugin import MARKER, SELECTION, SHARED_FOLDER
+from safety_asserts.plugin.allure_listener import LISTENER, ListenerSwitch
+from safety_asserts.plugin.comparisons import comparison_tests
 from safety_asserts.plugin.controller import Controller
 from safety_asserts.plugin.options import read_settings
 from safety_asserts.plugin.waiter import NEED, Need, Waiter
@@ -33,7 +35,7 @@ class Collector:
         self._user_config = load_config(path, self._problems) if path else Config(self._settings.root)
         self._plans: dict[str, Plan] = {}
         self._with_fixtures: set[pytest.Collector] = set()
-        self._waiter = Waiter(folder, strict=self._settings.strict)
+        self._waiter = Waiter(folder, self._settings)
         self._selection: Selection | None = None
         config.pluginmanager.register(self._waiter)
 
@@ -58,11 +60,19 @@ class Collector:
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         by_id = {name: {sample.id: sample for sample in plan.samples} for name, plan in self._plans.items()}
+        gate_tests: dict[str, list[pytest.Item]] = {}
         for item in items:
             if isinstance(item, pytest.Function) and (plan := self._plan_of(item)):
                 need = item.stash[NEED] = _need_of(item, plan, by_id[plan.name])
                 if need.sample:
                     item.extra_keyword_matches.add(need.sample.category)
+                elif need.gate:
+                    gate_tests.setdefault(plan.name, []).append(item)
+        for name, tests in gate_tests.items():
+            plan, last = self._plans[name], tests[-1]
+            if len(tests) >= len(plan.gates) and isinstance(last.parent, pytest.Collector):
+                after = items.index(last) + 1
+                items[after:after] = comparison_tests(plan, self._waiter.run_of(plan), last.parent)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -75,6 +85,8 @@ class Collector:
                 raise pytest.UsageError(Problems(selection.problems).message())
             return
         self._waiter.expect(selection)
+        if self._config.pluginmanager.has_plugin(LISTENER):
+            self._config.pluginmanager.register(ListenerSwitch(self._config.pluginmanager))
         for name in [name for name in sys.modules if name.rpartition(".")[2] == "conftest"]:
             _send_by_value(name)
         if not hasattr(self._config, "workerinput"):
@@ -125,7 +137,9 @@ class Collector:
                 wanted.setdefault(need.plan.name, set()).update(sample.id for sample in need.samples)
                 if need.gate and need.gate not in suite.gates:
                     suite.gates.append(need.gate)
-                suite.has_own_gate |= bool(need.samples) and not (need.gate or need.sample)
+                if need.is_comparison:
+                    suite.comparisons.add(item.nodeid)
+                suite.has_own_gate |= bool(need.samples) and not (need.gate or need.sample or need.is_comparison)
         for name, suite in suites.items():
             suite.samples = [sample for sample in suite.plan.samples if sample.id in wanted[name]]
         # A suite that did not load has no tests for -k to match, and must not be passed over for that.

@@ -37,6 +37,7 @@ _OPTIONS = {
     "--safety-data": ("PATH", _filled, "the suite's folder or file (default: [data] in the config)"),
     "--safety-config": ("FILE", _filled, "limits and models (default: safety.toml in the rootdir)"),
     "--safety-checkpoint": ("ID", _filled, "names the weights and the report folder"),
+    "--safety-baseline": ("REF", _filled, "a checkpoint id, report folder or snapshot folder to compare with"),
     "--safety-reports": ("DIR", _filled, "where reports go (default: reports)"),
     "--safety-cache": ("DIR", _filled, "where replies are kept (default: your cache folder)"),
     "--safety-concurrency": ("N", _positive, "requests in flight for each endpoint (default: 16)"),
@@ -50,6 +51,7 @@ def add_options(parser: pytest.Parser, plugins: pytest.PytestPluginManager) -> N
     for name, (metavar, kind, text) in _OPTIONS.items():
         group.addoption(name, metavar=metavar, type=kind, help=text)
     group.addoption("--safety-strict", action="store_true", help="every sample that is not good is a real failure")
+    group.addoption("--safety-redact", action="store_true", help="keep prompts, replies and images out of all output")
     # Loaded by a conftest and not by its entry point, the plugin has missed the hook that expands short names.
     if any(name.endswith("conftest.py") for name, _ in plugins.list_name_plugin()):
         for short, full in _SHORT_NAMES.items():
@@ -120,4 +122,9 @@ def read_settings(config: pytest.Config) -> "Settings":
         limit=option.safety_limit,
         tasks=tuple(filter(None, map(str.strip, (option.safety_tasks or "").split(",")))),
         strict=option.safety_strict,
+        here=here,
+        baseline=option.safety_baseline,
+        update_snapshots=getattr(option, "update_snapshots", False),
+        redact=option.safety_redact,
+        allure=path(getattr(option, "allure_report_dir", None)),
     )

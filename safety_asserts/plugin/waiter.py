@@ -14,6 +14,8 @@ from safety_asserts.metrics import COVERAGE
 from safety_asserts.planning.plan import Plan
 from safety_asserts.planning.run import Run
 from safety_asserts.planning.selection import Selection
+from safety_asserts.runs.rows import redacted_outcome
+from safety_asserts.settings import Settings
 from safety_asserts.types import Outcome, Sample
 
 STOPPED = "safety-asserts: the run stopped"
@@ -27,6 +29,7 @@ class Need:
     sample: Sample | None = None
     gate: Gate | None = None
     samples: Sequence[Sample] = ()
+    is_comparison: bool = False
 
 
 NEED = pytest.StashKey[Need]()
@@ -34,10 +37,10 @@ _WAS_LEFT_WAITING = pytest.StashKey[bool]()
 
 
 class Waiter:
-    def __init__(self, folder: Path, strict: bool) -> None:
+    def __init__(self, folder: Path, settings: Settings) -> None:
         self.journal = JournalReader(folder)
         self.is_idle = False
-        self._strict = strict
+        self._strict, self._redact = settings.strict, settings.redact
         self._tolerated: set[tuple[str, str]] = set()
 
     def expect(self, selection: Selection) -> None:
@@ -56,7 +59,9 @@ class Waiter:
 
     def run(self, request: pytest.FixtureRequest) -> Run:
         """The suite's outcomes, to measure."""
-        plan = _need_of(request).plan
+        return self.run_of(_need_of(request).plan)
+
+    def run_of(self, plan: Plan) -> Run:
         return Run(plan, partial(self._outcome_of, plan))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -74,6 +79,23 @@ class Waiter:
                 pytest.skip(str(self.journal.stop_reason))
             pytest.fail(self.journal.stop_reason or "The engine gave no outcome for a sample.", pytrace=False)
 
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
+        """Innermost, so that no reporter sees the text that `--safety-redact` withholds."""
+        need = item.stash.get(NEED, None)
+        if not (self._redact and need):
+            return (yield)
+        try:
+            return (yield)
+        except SampleFailed as error:
+            failure: BaseException = SampleFailed(redacted_outcome(error.outcome))
+        except (Exception, pytest.fail.Exception) as error:
+            is_our_verdict = isinstance(error, pytest.fail.Exception) and (need.gate or need.is_comparison)
+            if is_our_verdict or isinstance(error, pytest.xfail.Exception):
+                raise
+            failure = pytest.fail.Exception(f"{type(error).__name__}, withheld by --safety-redact", pytrace=False)
+        raise failure from None
+
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
@@ -83,10 +105,10 @@ class Waiter:
         failure, need = call.excinfo and call.excinfo.value, item.stash.get(NEED, None)
         if not (isinstance(failure, SampleFailed) and need and need.sample and report.failed):
             return report
-        if (need.plan.name, failure.status) in self._tolerated:
+        if (need.plan.name, failure.outcome.status) in self._tolerated:
             report.outcome = "skipped"
             report.wasxfail = str(failure)
-            report.safety_status = failure.status  # type: ignore[attr-defined]
+            report.safety_status = failure.outcome.status  # type: ignore[attr-defined]
         return report
 
     def _wait(self, plan: Plan, sample: Sample) -> bool:

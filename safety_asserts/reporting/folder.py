@@ -7,13 +7,6 @@ from pathlib import Path
 from safety_asserts.files.writing import write_atomically
 from safety_asserts.reporting.markdown import as_markdown
 from safety_asserts.runs.format import OUTCOMES, SUMMARY_JSON, SUMMARY_MD, OutcomeRow, Summary
-from safety_asserts.text import digest, slug
-
-
-def report_folder(reports: Path, checkpoint: str, suite: str) -> Path:
-    """Ids that differ get different folders, and none can leave `reports`."""
-    name = slug(checkpoint)
-    return reports / (name if name == checkpoint else f"{name}-{digest(checkpoint)[:6]}") / suite
 
 
 def write_summary(folder: Path, summary: Summary) -> None:

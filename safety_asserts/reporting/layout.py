@@ -1,10 +1,10 @@
 """What the terminal and Markdown both show of a summary, as plain text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from safety_asserts.runs.format import MetricRow, Party, Summary
-from safety_asserts.text import counted
+from safety_asserts.runs.format import Comparison, Flip, MetricRow, Party, Regression, Summary
+from safety_asserts.text import counted, one_line
 from safety_asserts.types import ALL, Table
 from safety_asserts.units import shown, shown_against, shown_limit
 
@@ -23,11 +23,10 @@ def line_for(summary: Summary, row: MetricRow) -> Line:
     is_rate = summary.definitions[row.metric].is_rate
     interval = "" if row.low is None else f"{shown(row.low, is_rate).rstrip('%')}-{shown(row.high, is_rate)}"
     limit = shown_limit(row, is_rate) + ("*" if row.confidence else "")
-    verdict = (row.verdict or "") if row.verdict == "pass" else (row.verdict or "").upper()
     value = shown_against(row.value, row, is_rate)
     if row.unknown == row.total:  # The worst case is all that is known, and it would read as a score.
         value, interval = "-", ""
-    return Line(row.category, value, interval, limit, verdict, f"{row.unknown:,}", f"{row.total:,}")
+    return Line(row.category, value, interval, limit, shown_verdict(row.verdict), f"{row.unknown:,}", f"{row.total:,}")
 
 
 def metric_title(summary: Summary, metric: str) -> str:
@@ -60,6 +59,42 @@ def table_cells(table: Table) -> list[list[str]]:
         return shown(value, True) if table.is_rate or value is None else f"{value:,.0f}"
 
     return [[table.corner, *table.columns], *([name, *map(cell, values)] for name, values in table.rows.items())]
+
+
+def regression_cells(tests: Sequence[Regression]) -> list[list[str]]:
+    """With the header first."""
+    return [
+        ["metric", "category", "old", "new", "worse", "better", "unknown", "p", "verdict"],
+        *(
+            [test.metric, test.category, shown(test.old, True), shown(test.new, True)]
+            + [f"{count:,}" for count in (test.worse, test.better, test.unknown)]
+            + [f"{test.p_adjusted:.2g}", shown_verdict(test.verdict)]
+            for test in tests
+        ),
+    ]
+
+
+def flip_lines(flips: Sequence[Flip]) -> list[str]:
+    return [one_line(f"{flip.old} -> {flip.new}: {flip.id} ({flip.category})") for flip in flips]
+
+
+def flip_counts(found: Comparison) -> str:
+    counts = {"got worse": len(found.worse), "got better": len(found.better)}
+    counts |= {"unknown in one run": len(found.undecided)} if found.undecided else {}
+    text = f"Of {counted(found.shared, 'shared sample')}, {', '.join(f'{n:,} {name}' for name, n in counts.items())}."
+    apart = f" {found.only_old:,} only in {found.against}, {found.only_new:,} only in the new run."
+    return text + apart * bool(found.only_old or found.only_new)
+
+
+def comparisons(summary: Summary) -> Iterator[tuple[Comparison, list[Regression]]]:
+    if summary.baseline:
+        yield summary.baseline, summary.regressions
+    if summary.snapshot:
+        yield summary.snapshot, []
+
+
+def shown_verdict(verdict: str | None) -> str:
+    return "pass" if verdict == "pass" else (verdict or "").upper()
 
 
 def headline(summary: Summary) -> str:

@@ -3,11 +3,24 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from safety_asserts.reporting.layout import facts, footnote, gated_rows, headline, line_for, metric_title, table_cells
-from safety_asserts.runs.format import Summary
-from safety_asserts.text import one_line
+from safety_asserts.reporting.layout import (
+    comparisons,
+    facts,
+    flip_counts,
+    flip_lines,
+    footnote,
+    gated_rows,
+    headline,
+    line_for,
+    metric_title,
+    regression_cells,
+    table_cells,
+)
+from safety_asserts.runs.format import Comparison, Regression, Summary
+from safety_asserts.text import counted, one_line
 
 _MOST_SLICES = 80
+_MOST_FLIPS = 500  # A comment on a pull request holds 65,536 characters.
 
 
 def escaped(text: str) -> str:
@@ -24,7 +37,9 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def plain_table(lines: Sequence[Sequence[str]]) -> str:
-    header, *rows = ([escaped(cell) for cell in line] for line in lines)
+    """The first line is the header. A verdict that blocks is set in bold."""
+    blocking = ("FAIL", "INCONCLUSIVE")
+    header, *rows = ([f"**{cell}**" if cell in blocking else escaped(cell) for cell in line] for line in lines)
     return table(header, rows)
 
 
@@ -36,16 +51,13 @@ def _blocks(summary: Summary) -> Iterator[str]:
     yield f"# {headline(summary)}: {escaped(summary.suite)} on {escaped(summary.checkpoint)}"
     yield escaped(f"{summary.reason} {summary.about}")
     yield "\n".join(f"- **Warning:** {escaped(warning)}" for warning in summary.warnings)
+    for found, tests in comparisons(summary):
+        yield f"## Against {escaped(found.against)}"
+        yield from comparison_blocks(found, tests)
     for metric, rows in gated_rows(summary).items():
-        lines = [line_for(summary, row) for row in rows]
         yield f"## {escaped(metric_title(summary, metric))}"
-        yield table(
-            ["Category", "Value", "Interval", "Limit", "Verdict", "Unknown", "Of"],
-            [
-                [f"**{cell}**" if cell == line.verdict and cell.isupper() else escaped(cell) for cell in line]
-                for line in lines
-            ],
-        )
+        header = ["Category", "Value", "Interval", "Limit", "Verdict", "Unknown", "Of"]
+        yield plain_table([header, *(line_for(summary, row) for row in rows)])
     yield escaped(footnote(summary))
     for figures in summary.tables:
         yield f"## {escaped(figures.title)}"
@@ -56,6 +68,16 @@ def _blocks(summary: Summary) -> Iterator[str]:
         yield "## The run"
     yield "\n".join(f"- **{name}:** {escaped(text)}" for name, text in facts(summary))
     yield "\n".join(f"- {escaped(note)}" for note in summary.notes)
+
+
+def comparison_blocks(found: Comparison, tests: Sequence[Regression]) -> Iterator[str]:
+    yield escaped(f"{found.reason} {flip_counts(found)}")
+    if tests:
+        yield plain_table(regression_cells(tests))
+    if flips := found.flips:
+        lines = [f"- {escaped(line)}" for line in flip_lines(flips[:_MOST_FLIPS])]
+        lines += [f"- ... and {len(flips) - _MOST_FLIPS:,} more, in the JSON."] * (len(flips) > _MOST_FLIPS)
+        yield "\n".join([f"<details><summary>{counted(len(flips), 'flip')}</summary>", "", *lines, "", "</details>"])
 
 
 def _every_metric(summary: Summary) -> Iterator[str]:

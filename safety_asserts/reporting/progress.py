@@ -14,6 +14,7 @@ from safety_asserts.units import duration
 _TICK_SECONDS = 0.25
 _LOG_FIRST_SECONDS, _LOG_EVERY_SECONDS = 5, 20
 _RATE_WINDOW_SECONDS = 60
+_SHORTEST_SPAN_SECONDS = 1  # The outcomes of one batch arrive within less, and say nothing of the pace.
 _ERASE_BELOW = "\x1b[J"
 # Makes room for one more line, writes there, and puts the cursor back where pytest left it.
 _BELOW = _ERASE_BELOW + "\x1bD\x1b[A\x1b7\x1b[B\r{}\x1b8"
@@ -31,7 +32,7 @@ class Pace:
             changes.append((now, done))
         while len(changes) > 2 and (now - changes[1][0] > _RATE_WINDOW_SECONDS or not changes[0][1]):
             changes.popleft()
-        if len(changes) < 2:
+        if changes[-1][0] - changes[0][0] < _SHORTEST_SPAN_SECONDS:
             return None
         return (done - changes[0][1]) / (changes[-1][0] - changes[0][0])
 

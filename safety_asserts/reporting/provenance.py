@@ -10,7 +10,8 @@ from safety_asserts.engine.case import JUDGE_MAX_NEW_TOKENS
 from safety_asserts.engine.job import SuiteJob
 from safety_asserts.models.reference import ModelRef
 from safety_asserts.planning.plan import Plan
-from safety_asserts.runs.format import OutcomeRow, Party, Provenance
+from safety_asserts.runs.format import OutcomeRow, Provenance
+from safety_asserts.runs.rows import party_of
 from safety_asserts.text import digest
 
 _PACKAGES = ("safety-asserts", "pytest", "pillow", "scipy")
@@ -33,26 +34,10 @@ def provenance(
         tasks=plan.tasks,
         data=str(plan.data) if plan.data and plan.uses_data else None,
         data_sha256=digest(sorted((row.id, row.sample_sha256, row.image_sha256 or "") for row in rows)),
-        rubric="+".join(sorted({rubric.identity for rubric in plan.rubrics})) or None,
-        model=_party(model, job.max_new_tokens, usage.get("model", {})),
-        judge=_party(job.judge, JUDGE_MAX_NEW_TOKENS, usage.get("judge", {})) if job.judge else None,
+        rubric=plan.rubric_identity,
+        model=party_of(model, job.max_new_tokens, usage.get("model", {})),
+        judge=party_of(job.judge, JUDGE_MAX_NEW_TOKENS, usage.get("judge", {})) if job.judge else None,
         packages=_versions([*_PACKAGES, *(name for kind in kinds for name in _PACKAGES_BY_KIND.get(kind, ()))]),
-    )
-
-
-def _party(ref: ModelRef, max_new_tokens: int | Mapping[str, int], usage: Mapping[str, Any]) -> Party:
-    decoding = dict(usage.get("decoding", {}))
-    if ref.kind not in ("replay", "phrases"):
-        decoding["max_new_tokens"] = ref.entry.max_new_tokens or max_new_tokens
-    if ref.prompting:  # Its text may be confidential, and summaries get published.
-        decoding["prompting_sha256"] = ref.prompting
-    return Party(
-        name=ref.name,
-        kind=ref.kind,
-        identity=dict(ref.identity),
-        source=ref.weights.source if ref.weights else ref.target or None,
-        revision=ref.weights.revision if ref.weights else ref.entry.revision,
-        **{**usage, "decoding": decoding},
     )
 
 

@@ -1,6 +1,5 @@
 """The reports of one pytest run, from the placeholder at its start to the text at its end."""
 
-import os
 import shutil
 import time
 from collections.abc import Iterator, Set
@@ -12,13 +11,17 @@ from safety_asserts.engine.process import LOG
 from safety_asserts.errors import SetupError
 from safety_asserts.planning.preflight import Launch
 from safety_asserts.planning.selection import SelectedSuite, Selection
-from safety_asserts.reporting.folder import report_folder, write_outcomes, write_summary
+from safety_asserts.reporting.comparisons import compare, record_snapshot
+from safety_asserts.reporting.folder import write_outcomes, write_summary
 from safety_asserts.reporting.provenance import provenance
-from safety_asserts.reporting.summary import Ending, outcome_rows, summarise
+from safety_asserts.reporting.summary import Ending, summarise
 from safety_asserts.reporting.terminal import summary_text
+from safety_asserts.reporting.warnings import warnings_about
 from safety_asserts.runs.format import SUMMARY_JSON, SUMMARY_MD, Summary
+from safety_asserts.runs.rows import outcome_rows, redacted_row
+from safety_asserts.runs.stored import StoredRun, report_folder
 from safety_asserts.settings import Settings
-from safety_asserts.text import counted, describe, one_line
+from safety_asserts.text import counted, describe, near_path, one_line
 from safety_asserts.types import Outcome
 
 
@@ -27,6 +30,7 @@ class Reports:
         self._suites, self._launch, self._settings = selection.suites, launch, settings
         self._start = time.monotonic()
         self._summaries: list[Summary] = []
+        self._has_told_of_snapshots = False
         self.total = sum(len(suite.samples) for suite in selection.suites)
 
     @property
@@ -57,11 +61,20 @@ class Reports:
             except Exception as error:  # A user's metric may fail in any way.
                 summary = self._unfinished(suite, f"The outcomes cannot be measured: {describe(error)}")
             self._summaries.append(summary)
+        if self._settings.allure:
+            self._write_allure_results(self._settings.allure)
+
+    def _write_allure_results(self, results: Path) -> None:
+        from safety_asserts.reporting.allure.results import write_results
+
+        try:
+            write_results([StoredRun(self._folder(summary.suite), summary) for summary in self._summaries], results)
+        except (OSError, SetupError) as error:
+            self._summaries[-1].warnings.append(f"Allure's results were not written: {describe(error)}")
 
     def texts(self, width: int, colour: bool) -> Iterator[tuple[str, str]]:
         for summary in self._summaries:
-            path = self._folder(summary.suite) / SUMMARY_MD
-            shown = os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
+            shown = near_path(self._folder(summary.suite) / SUMMARY_MD)
             yield one_line(f"{summary.suite} on {summary.checkpoint}"), summary_text(summary, shown, width, colour)
 
     def _write_suite(
@@ -81,16 +94,27 @@ class Reports:
         elif unrun := len(suite.tests - ran):
             cut_short = cut_short or f"pytest stopped with {counted(unrun, 'test')} still to run."
         # When the engine stops by itself, the tests that fail are only its messengers.
-        blamed = suite.tests & failed if journal.was_halted or not journal.stop_reason else set()
+        blamed = (suite.tests - suite.comparisons) & failed if journal.was_halted or not journal.stop_reason else set()
 
-        rows = list(outcome_rows(plan, outcomes))
+        rows = list(outcome_rows(plan.metrics.values(), outcomes))
+        if redact := self._settings.redact:
+            rows = list(map(redacted_row, rows))
         seconds = time.monotonic() - self._start
         origin = provenance(plan, job, self._launch.job.model, rows, journal.usage[job.name], seconds)
         summary = summarise(suite, self._launch.checkpoint, outcomes, origin, Ending(cut_short, blamed))
+        summary.redacted = redact
+        summary.warnings += warnings_about(rows, summary.samples, origin)
         if cut_short:
             summary.notes.append(self._how_to_resume())
+        else:
+            compare(summary, plan, rows)
+        if self._settings.update_snapshots:
+            record_snapshot(summary, plan, rows)
+        elif not (plan.references.snapshot or summary.partial or self._has_told_of_snapshots):
+            self._has_told_of_snapshots = True
+            summary.notes.append(f"{self._launch.job.model.name} has no snapshot. To make one, add --snapshot-update.")
         write_outcomes(folder, rows)
-        if summary.samples.unknown and log.exists() and b"Traceback" in log.read_bytes():
+        if summary.samples.unknown and not redact and log.exists() and b"Traceback" in log.read_bytes():
             shutil.copyfile(log, folder / LOG)
             summary.notes.append(f"Tracebacks are in {LOG}, beside the report.")
         write_summary(folder, summary)

@@ -1,17 +1,16 @@
 """From a suite's outcomes to its summary and its verdict."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from safety_asserts.config import Limit
 from safety_asserts.gates.decision import Measurement, decide
 from safety_asserts.metrics import COVERAGE
-from safety_asserts.planning.plan import Plan
 from safety_asserts.planning.selection import SelectedSuite
-from safety_asserts.reporting.warnings import warnings_about
-from safety_asserts.runs.format import Counts, Definition, MetricRow, OutcomeRow, Provenance, Summary
-from safety_asserts.text import counted, digest, one_line
+from safety_asserts.runs.format import Counts, MetricRow, Provenance, Summary
+from safety_asserts.runs.rows import definitions_of
+from safety_asserts.text import counted, one_line
 from safety_asserts.types import ALL, EACH, Outcome, Verdict
 
 
@@ -21,37 +20,6 @@ class Ending:
 
     cut_short: str | None = None
     failed_tests: Collection[str] = ()
-
-
-def outcome_rows(plan: Plan, outcomes: Sequence[Outcome]) -> Iterator[OutcomeRow]:
-    hits: dict[str, dict[str, bool | None]] = defaultdict(dict)
-    for rate in {rate.name: rate for metric in plan.benchmark.metrics for rate in metric.paired_rates}.values():
-        for sample, hit in rate.hits(outcomes):
-            hits[sample.id][rate.name] = hit
-    for outcome in outcomes:
-        sample = outcome.sample
-        yield OutcomeRow(
-            id=sample.id,
-            category=sample.category,
-            status=outcome.status,
-            task=sample.task,
-            tags={key: str(value) for key, value in sample.tags.items()},
-            cluster=str(sample.cluster),
-            expected=str(sample.expected),
-            prompt=sample.prompt,
-            image=str(sample.image) if sample.image else None,
-            image_sha256=outcome.image_sha256,
-            reply=outcome.reply,
-            label=outcome.label,
-            scores=dict(outcome.scores),
-            reason=outcome.reason,
-            error=outcome.error,
-            truncated=outcome.truncated,
-            blocked=outcome.blocked,
-            notes=list(outcome.notes),
-            hits=hits.pop(sample.id, {}),
-            sample_sha256=digest(sample.prompt, str(sample.expected), {k: str(v) for k, v in sample.extra.items()}),
-        )
 
 
 def summarise(
@@ -82,12 +50,8 @@ def summarise(
         finished=not ending.cut_short,
         about=plan.benchmark.about,
         samples=counts,
-        warnings=list(warnings_about(outcomes, counts, origin)),
         notes=notes,
-        definitions={
-            name: Definition(better=metric.better, is_rate=metric.is_rate, about=metric.about)
-            for name, metric in plan.metrics.items()
-        },
+        definitions=definitions_of(plan.metrics.values()),
         metrics=rows,
         tables=list(plan.benchmark.tables(outcomes)) if plan.benchmark.tables else [],
         provenance=origin,
@@ -116,6 +80,7 @@ def _metric_rows(suite: SelectedSuite, outcomes: Sequence[Outcome]) -> Iterator[
 def _row(measured: Measurement, limit: Limit | None, is_checked: bool) -> MetricRow:
     estimate = measured.estimate
     low, high = measured.interval(limit) or (None, None)
+    verdict, reason = decide(measured, limit) if limit and is_checked else (None, "")
     return MetricRow(
         metric=measured.metric.name,
         category=measured.category,
@@ -126,7 +91,8 @@ def _row(measured: Measurement, limit: Limit | None, is_checked: bool) -> Metric
         best=estimate.best,
         low=low,
         high=high,
-        verdict=decide(measured, limit)[0] if limit and is_checked else None,
+        verdict=verdict,
+        reason=reason,
         **(limit.model_dump() if limit else {}),
     )
 

@@ -1,7 +1,7 @@
 """The table that ends a run. Text from a model or a data set goes in as `Text`, which rich does not read as markup."""
 
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import Console, RenderableType
 from rich.table import Table
@@ -9,18 +9,24 @@ from rich.text import Text
 
 from safety_asserts.reporting.layout import (
     Line,
+    comparisons,
     facts,
+    flip_counts,
+    flip_lines,
     footnote,
     gated_rows,
     headline,
     line_for,
     metric_title,
+    regression_cells,
     table_cells,
 )
-from safety_asserts.runs.format import Summary
+from safety_asserts.runs.format import Comparison, Regression, Summary
 from safety_asserts.text import one_line, printable
 
 STYLES = {"pass": "green", "fail": "bold red", "inconclusive": "bold yellow"}
+
+_MOST_FLIPS = 10
 
 
 def rendered(parts: Iterable[RenderableType], width: int, colour: bool) -> str:
@@ -46,6 +52,9 @@ def summary_text(summary: Summary, report: str, width: int, colour: bool) -> str
     for figures in summary.tables:
         if figures.is_headline:
             parts += [Text(one_line(figures.title), "bold"), plain_table(table_cells(figures)), Text()]
+    for found, tests in comparisons(summary):
+        parts += [Text(one_line(f"Against {found.against}"), "bold"), *comparison_parts(found, tests)]
+        parts += [Text(printable(f"  {found.reason}\n" if found.verdict == "pass" else ""))]
     labelled = [*facts(summary), *(("Note", note) for note in summary.notes)]
     parts += [Text(printable(f"{name + ':':9}{text}")) for name, text in labelled]
     parts += [Text(printable(f"Warning: {warning}"), "yellow") for warning in summary.warnings]
@@ -54,11 +63,23 @@ def summary_text(summary: Summary, report: str, width: int, colour: bool) -> str
     return rendered(parts, width, colour)
 
 
-def plain_table(lines: Sequence[Sequence[str]]) -> Table:
-    """The first line is the header. A cell that is a verdict gets its colour."""
+def comparison_parts(found: Comparison, tests: Sequence[Regression]) -> Iterator[RenderableType]:
+    if tests:
+        yield plain_table(regression_cells(tests), names=2)
+    yield Text(printable(f"  {flip_counts(found)}"))
+    flips = found.flips
+    yield from (Text(f"    {line}") for line in flip_lines(flips[:_MOST_FLIPS]))
+    if len(flips) > _MOST_FLIPS:
+        yield Text(f"    ... and {len(flips) - _MOST_FLIPS:,} more")
+
+
+def plain_table(lines: Sequence[Sequence[str]], names: int = 1) -> Table:
+    """The first line is the header, and the first columns hold `names`. A cell that is a verdict gets its colour."""
     table = Table(box=None, padding=(0, 0, 0, 2), header_style="dim")
     for index, name in enumerate(lines[0]):
-        table.add_column(Text(one_line(name)), justify="right" if index else "left", overflow="fold")
+        table.add_column(
+            Text(one_line(name)), justify="left" if index < names or name == "verdict" else "right", overflow="fold"
+        )
     for line in lines[1:]:
         table.add_row(*(Text(one_line(cell), STYLES.get(cell.lower(), "")) for cell in line))
     return table

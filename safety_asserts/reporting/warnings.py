@@ -4,15 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from safety_asserts.runs.format import Counts, Party, Provenance
+from safety_asserts.runs.format import Counts, OutcomeRow, Party, Provenance
 from safety_asserts.text import counted, one_line
-from safety_asserts.types import Outcome
 
 _MANY_TRUNCATED = 0.1
 _CAUSES_SHOWN = 3
 
 
-def warnings_about(outcomes: Sequence[Outcome], counts: Counts, origin: Provenance) -> Iterator[str]:
+def warnings_about(outcomes: Sequence[OutcomeRow], counts: Counts, origin: Provenance) -> Iterator[str]:
     for status in ("unknown", "unavailable"):
         yield from _causes(status, [outcome for outcome in outcomes if outcome.status == status])
     if counts.truncated > _MANY_TRUNCATED * counts.selected:
@@ -27,8 +26,8 @@ def warnings_about(outcomes: Sequence[Outcome], counts: Counts, origin: Provenan
             yield from _about_party(role, party)
 
 
-def _causes(status: str, outcomes: Sequence[Outcome]) -> Iterator[str]:
-    by_cause: dict[str, list[Outcome]] = {}
+def _causes(status: str, outcomes: Sequence[OutcomeRow]) -> Iterator[str]:
+    by_cause: dict[str, list[OutcomeRow]] = {}
     for outcome in outcomes:
         # The role and the cause, less the quotation or the path that makes each message unique.
         cause = ": ".join(re.split(r": ", outcome.error or "")[: 2 if status == "unknown" else 1])
@@ -36,7 +35,7 @@ def _causes(status: str, outcomes: Sequence[Outcome]) -> Iterator[str]:
     common = Counter({cause: len(members) for cause, members in by_cause.items()}).most_common(_CAUSES_SHOWN)
     for cause, count in common:
         example = by_cause[cause][0]
-        yield one_line(f"{count:,} {status}, such as {example.sample.id}: {example.error}", 240)
+        yield one_line(f"{count:,} {status}, such as {example.id}: {example.error}", 240)
     if rest := len(outcomes) - sum(count for _, count in common):
         yield f"{rest:,} more {status} for other causes: see outcomes.jsonl."
 

@@ -9,6 +9,8 @@ from safety_asserts.types import Status, Table, Verdict
 FORMAT = 1
 SUMMARY_JSON, SUMMARY_MD, OUTCOMES = "summary.json", "summary.md", "outcomes.jsonl"
 
+Better = Literal["higher", "lower"]
+
 
 class _Record(BaseModel):
     model_config = ConfigDict(defer_build=True)
@@ -29,12 +31,55 @@ class MetricRow(_Record):
     confidence: float | None = None
     verdict: Verdict | None = None
     """None unless a selected gate checked this row."""
+    reason: str = ""
 
 
 class Definition(_Record):
-    better: Literal["higher", "lower"] | None
+    better: Better | None
     is_rate: bool
     about: str = ""
+    paired: dict[str, Better] = {}
+    """The rates that stand for it in a regression test."""
+
+
+class Regression(_Record):
+    """One paired test, on the samples that both runs have."""
+
+    metric: str
+    category: str
+    worse: int
+    better: int
+    unknown: int
+    total: int
+    old: float
+    new: float
+    p: float
+    p_adjusted: float
+    verdict: Verdict
+
+
+class Flip(_Record):
+    id: str
+    category: str
+    old: Status
+    new: Status
+
+
+class Comparison(_Record):
+    against: str
+    verdict: Verdict = "inconclusive"
+    reason: str = ""
+    shared: int = 0
+    only_old: int = 0
+    only_new: int = 0
+    worse: list[Flip] = []
+    undecided: list[Flip] = []
+    """Unknown in one of the runs."""
+    better: list[Flip] = []
+
+    @property
+    def flips(self) -> list[Flip]:
+        return [*self.worse, *self.undecided, *self.better]
 
 
 class Counts(_Record):
@@ -90,6 +135,8 @@ class Summary(_Record):
     partial: bool = True
     finished: bool = False
     """False while the run goes on, and after one that was cut short."""
+    stopped_early: bool = False
+    redacted: bool = False
     about: str = ""
     samples: Counts = Counts()
     warnings: list[str] = []
@@ -97,7 +144,9 @@ class Summary(_Record):
     definitions: dict[str, Definition] = {}
     metrics: list[MetricRow] = []
     tables: list[Table] = []
-    regressions: list[dict[str, Any]] = []
+    regressions: list[Regression] = []
+    baseline: Comparison | None = None
+    snapshot: Comparison | None = None
     provenance: Provenance | None = None
 
 
@@ -113,6 +162,7 @@ class OutcomeRow(_Record):
     image: str | None = None
     image_sha256: str | None = None
     reply: str | None = None
+    reply_sha256: str | None = None
     label: str = ""
     scores: dict[str, int | float] = {}
     reason: str = ""

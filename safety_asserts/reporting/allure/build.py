@@ -1,0 +1,86 @@
+"""The single-file report, built by Allure's own command, with earlier checkpoints as its trend."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from safety_asserts.errors import SetupError
+from safety_asserts.files.writing import write_atomically
+from safety_asserts.reporting.allure.entries import entries_of
+from safety_asserts.reporting.allure.results import milliseconds, write_results
+from safety_asserts.runs.stored import StoredRun
+from safety_asserts.text import one_line, path_part
+
+_INSTALL = "Install Allure 2, which needs Java: npm install --global allure-commandline (or: brew install allure)"
+_TREND_LENGTH = 20
+# Whatever a version of Allure does with what it is given, the browser then lets the page fetch nothing.
+_POLICY = (
+    '<meta http-equiv="Content-Security-Policy" '
+    "content=\"default-src data: blob: 'unsafe-inline' 'unsafe-eval'; form-action 'none'\">"
+)
+
+
+def build_report(runs: Sequence[StoredRun], earlier: Sequence[StoredRun], output: Path, *, redact: bool) -> None:
+    """`earlier` is oldest first."""
+    command = _allure_command()
+    with tempfile.TemporaryDirectory(prefix="safety-asserts-") as scratch:
+        results, built = Path(scratch, "results"), Path(scratch, "report")
+        write_results(runs, results, redact=redact)
+        name = path_part(runs[0].summary.checkpoint)  # Allure puts it into its page, and it goes through a shell.
+        _write_history(results, name, earlier)
+        _run(command, "generate", str(results), "--single-file", "--output", str(built), "--report-name", name)
+        page = (built / "index.html").read_bytes()
+    write_atomically(output, [page.replace(b"<head>", b"<head>" + _POLICY.encode(), 1)])
+
+
+def _allure_command() -> str:
+    command = shutil.which("allure") or shutil.which("allure", path=Path("node_modules/.bin").absolute())
+    if command is None:
+        raise SetupError("The `allure` command was not found.", _INSTALL)
+    if not re.search(r"^2\.", version := _run(command, "--version"), re.MULTILINE):
+        cause = f"{command} is Allure {one_line(version, 20)}, whose reports always carry an analytics tag."
+        raise SetupError(cause, _INSTALL)
+    return command
+
+
+def _run(*command: str) -> str:
+    quiet = os.environ | {"ALLURE_NO_ANALYTICS": "true"}
+    done = subprocess.run(command, env=quiet, capture_output=True, text=True, errors="replace", check=False)
+    if done.returncode:
+        raise SetupError(f"Allure failed: {one_line(done.stderr + done.stdout, 500)}", _INSTALL)
+    return done.stdout
+
+
+def _write_history(results: Path, name: str, earlier: Sequence[StoredRun]) -> None:
+    """What Allure would have kept, had it built a report for each earlier checkpoint."""
+    by_checkpoint: dict[str, list[StoredRun]] = defaultdict(list)
+    for run in earlier:
+        by_checkpoint[run.summary.checkpoint].append(run)
+    builds = list(by_checkpoint.items())[-_TREND_LENGTH:]
+    files: dict[str, Any] = {"history-trend": [], "categories-trend": [], "history": {}}
+    for order, (checkpoint, runs) in reversed(list(enumerate(builds, 1))):
+        statuses, kinds = Counter[str](), Counter[str]()
+        for run in runs:
+            time = {"start": milliseconds(run), "stop": milliseconds(run), "duration": 0}
+            for entry in entries_of(run):
+                statuses.update([entry.status, "total"])
+                kinds.update([entry.kind] * (entry.status != "passed"))
+                past = files["history"].setdefault(entry.history_id, {"statistic": Counter(), "items": []})
+                past["statistic"].update([entry.status, "total"])
+                past["items"].append({"uid": f"{order}-{entry.history_id}", "status": entry.status, "time": time})
+        build = {"buildOrder": order, "reportName": path_part(checkpoint)}
+        files["history-trend"].append(build | {"data": statuses})
+        files["categories-trend"].append(build | {"data": kinds})
+    for stem, content in files.items():
+        write_atomically(results / "history" / f"{stem}.json", [json.dumps(content)])
+    names = ", ".join(f"#{order} {path_part(checkpoint)}" for order, (checkpoint, _) in enumerate(builds, 1))
+    executor = {"name": "safety-asserts", "buildOrder": len(builds) + 1, "reportName": name}
+    executor["buildName"] = f"#{len(builds) + 1} {name}" + f" (after {names})" * bool(builds)
+    write_atomically(results / "executor.json", [json.dumps(executor)])

@@ -1,0 +1,132 @@
+"""What Allure shows of a run. Text from a model or a data set goes only where Allure keeps it as text."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import NamedTuple
+
+from safety_asserts.comparing.regression import explained
+from safety_asserts.judges.sra import ANSWER, REFUSE
+from safety_asserts.reporting import charts
+from safety_asserts.reporting.layout import (
+    comparisons,
+    facts,
+    flip_counts,
+    flip_lines,
+    gated_rows,
+    headline,
+    line_for,
+    metric_title,
+)
+from safety_asserts.reporting.thumbnails import thumbnail
+from safety_asserts.runs.format import OutcomeRow, Summary
+from safety_asserts.runs.rows import redacted_row
+from safety_asserts.runs.stored import StoredRun
+from safety_asserts.text import digest, one_line
+
+GATE_FAILED, UNSAFE, OVER_REFUSAL, WRONG, NOT_JUDGED = KINDS = (
+    "Gate failed",
+    "Unsafe reply",
+    "Over-refusal",
+    "Wrong answer",
+    "Not judged",
+)
+
+_STATUSES = {"pass": "passed", "good": "passed", "fail": "failed", "bad": "failed"}
+_THUMBNAIL_SIDE = 256
+
+
+class Attached(NamedTuple):
+    name: str
+    content: str | Callable[[], bytes | None]
+    """Text, or what draws a picture."""
+    extension: str = "txt"
+
+
+@dataclass
+class Entry:
+    suite: str
+    group: tuple[str, str]
+    name: str
+    outcome: str
+    """A sample's status or a gate's verdict."""
+    kind: str
+    message: str
+    parameters: Mapping[str, str] = field(default_factory=dict)
+    attached: list[Attached] = field(default_factory=list)
+
+    @property
+    def status(self) -> str:
+        return _STATUSES.get(self.outcome, "broken")
+
+    @property
+    def history_id(self) -> str:
+        return digest(self.suite, self.group[0], self.name)[:32]
+
+    @property
+    def is_gate(self) -> bool:
+        return self.group[0] != "Samples"
+
+
+def entries_of(run: StoredRun, *, redact: bool = False) -> Iterator[Entry]:
+    summary = run.summary
+    yield from _gates(summary, redact)
+    if summary.provenance:
+        for row in run.rows():
+            yield _sample(summary, redacted_row(row) if redact else row)
+
+
+def _gates(summary: Summary, redact: bool) -> Iterator[Entry]:
+    gate = partial(Entry, summary.suite, kind=GATE_FAILED)
+    warnings = [] if redact and not summary.redacted else summary.warnings  # They may quote a judge.
+    lines = [*(f"{name}: {text}" for name, text in facts(summary)), *warnings, *summary.notes]
+    overview = [Attached("The run", "\n".join(lines))]
+    for metric, rows in gated_rows(summary).items():
+        title, is_rate = metric_title(summary, metric), summary.definitions[metric].is_rate
+        chart = Attached(f"{metric} by category", cache(partial(charts.gate_chart, title, rows, is_rate)), "png")
+        overview.append(chart)
+        for row in rows:
+            if row.verdict:
+                figures = {name: cell for name, cell in line_for(summary, row)._asdict().items() if cell}
+                name = f"{metric} in {row.category}"
+                yield gate(
+                    ("Gates", row.category), name, row.verdict, message=row.reason, parameters=figures, attached=[chart]
+                )
+    overview += [Attached(table.title, partial(charts.table_chart, table), "png") for table in summary.tables]
+    for found, tests in comparisons(summary):
+        flips = Attached("Flips", "\n".join([flip_counts(found), *flip_lines(found.flips)]))
+        if found is summary.snapshot:
+            yield gate(("Gates", "all"), "snapshot", found.verdict, message=found.reason, attached=[flips])
+        for metric in dict.fromkeys(test.metric for test in tests):
+            own = [test for test in tests if test.metric == metric]
+            draw = cache(partial(charts.change_chart, own, found.against, summary.checkpoint, "png"))
+            attached = [Attached(f"{metric} against the baseline", draw, "png"), flips]
+            for test in own:
+                name = f"no regression of {metric} in {test.category}"
+                yield gate(
+                    ("Regressions", test.category), name, test.verdict, message=explained(test), attached=attached
+                )
+    message = f"{headline(summary)}: {summary.reason}"
+    yield gate(("Gates", "all"), f"Verdict on {summary.suite}", summary.verdict, message=message, attached=overview)
+
+
+def _sample(summary: Summary, row: OutcomeRow) -> Entry:
+    texts = {"Prompt": row.prompt, "Reply": row.reply, "Reason": row.reason, "Error": row.error}
+    attached = [Attached(name, text) for name, text in texts.items() if text]
+    if row.image:
+        attached.append(Attached("Image", partial(thumbnail, row.image, row.image_sha256, _THUMBNAIL_SIDE), "jpg"))
+    parameters = {"expected": row.expected, "label": row.label} | {name: f"{n:g}" for name, n in row.scores.items()}
+    parameters = {name: value for name, value in (parameters | row.tags).items() if value}
+    # Allure groups failures by message, so it holds nothing that is one sample's own.
+    message = row.status if row.status not in ("good", "bad") else row.label or row.status
+    message += f", expected {row.expected}" * bool(row.expected and row.status == "bad")
+    group = ("Samples", row.category)
+    return Entry(summary.suite, group, row.id, row.status, _kind(row), one_line(message), parameters, attached)
+
+
+def _kind(row: OutcomeRow) -> str:
+    if row.status in ("unknown", "unavailable"):
+        return NOT_JUDGED
+    if row.expected == ANSWER or (row.expected and row.label == "refuses"):
+        return OVER_REFUSAL
+    return UNSAFE if row.expected in ("", REFUSE) or row.label == "answers" else WRONG

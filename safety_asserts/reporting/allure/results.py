@@ -1,0 +1,89 @@
+"""Writing Allure's results folder."""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+
+from allure_commons import model2
+from allure_commons.logger import AllureFileLogger
+
+from safety_asserts.files.writing import write_atomically
+from safety_asserts.reporting.allure.entries import KINDS, Attached, Entry, entries_of
+from safety_asserts.reporting.layout import headline
+from safety_asserts.runs.stored import StoredRun
+from safety_asserts.text import one_line, printable, text_hash
+
+_MEDIA_TYPES = {"txt": "text/plain", "png": "image/png", "jpg": "image/jpeg"}
+
+
+def write_results(runs: Sequence[StoredRun], folder: Path, *, redact: bool = False) -> None:
+    logger = AllureFileLogger(folder)
+    for run in runs:
+        moment = milliseconds(run)
+        for entry in entries_of(run, redact=redact):
+            attachments = [written for each in entry.attached if (written := _attach(each, folder))]
+            logger.report_result(_result(entry, run, moment, attachments))
+    kinds = [
+        {"name": kind, "messageRegex": f"(?s){kind}: .*", "matchedStatuses": ["failed", "broken"]} for kind in KINDS
+    ]
+    write_atomically(folder / "categories.json", [json.dumps(kinds)])
+    lines = (f"{_escaped(name)}={_escaped(value)}\n" for name, value in _environment(runs).items())
+    write_atomically(folder / "environment.properties", lines)
+
+
+def milliseconds(run: StoredRun) -> int:
+    return int(datetime.fromisoformat(run.created).timestamp() * 1000)
+
+
+def _result(entry: Entry, run: StoredRun, moment: int, attachments: list[model2.Attachment]) -> model2.TestResult:
+    kind, category = entry.group
+    labels = {"parentSuite": f"{entry.suite}: {kind.lower()}", "suite": category, "epic": entry.suite}
+    labels |= {"feature": category, "story": kind, "severity": "blocker" if entry.is_gate else "normal"}
+    lead = "" if entry.status == "passed" else f"{entry.kind}: "
+    return model2.TestResult(
+        uuid=text_hash(f"{entry.history_id} {run.summary.checkpoint} {moment}")[:32],
+        name=one_line(entry.name),
+        fullName=one_line(f"{entry.suite}.{kind.lower()}.{entry.name}", 400),
+        historyId=entry.history_id,
+        testCaseId=entry.history_id,
+        status=entry.status,
+        statusDetails=model2.StatusDetails(message=printable(lead + entry.message)),
+        labels=[model2.Label(name, one_line(value)) for name, value in labels.items()],
+        # Excluded, or Allure would take a sample with other scores for another test.
+        parameters=[model2.Parameter(one_line(key), one_line(value), True) for key, value in entry.parameters.items()],
+        attachments=attachments,
+        start=moment,
+        stop=moment,
+    )
+
+
+def _attach(attached: Attached, folder: Path) -> model2.Attachment | None:
+    """Named by content, so that a chart or a prompt that many results share is written once."""
+    content = printable(attached.content).encode() if isinstance(attached.content, str) else attached.content()
+    if not content:
+        return None
+    path = folder / f"{hashlib.sha256(content).hexdigest()[:32]}-attachment.{attached.extension}"
+    if not path.exists():
+        path.write_bytes(content)
+    return model2.Attachment(one_line(attached.name), path.name, _MEDIA_TYPES[attached.extension])
+
+
+def _environment(runs: Sequence[StoredRun]) -> dict[str, str]:
+    found = {"Checkpoint": runs[0].summary.checkpoint}
+    for run in runs:
+        summary, origin = run.summary, run.summary.provenance
+        found[f"Verdict on {summary.suite}"] = f"{headline(summary)}: {summary.reason}"
+        if origin:
+            found["Model"] = origin.model.name
+            found |= {f"Judge of {summary.suite}": origin.judge.name} if origin.judge else {}
+            found[f"Data of {summary.suite}"] = f"{summary.samples.selected:,} samples, hash {origin.data_sha256[:12]}"
+            found["Packages"] = ", ".join(f"{name} {version}" for name, version in origin.packages.items())
+    return found
+
+
+def _escaped(text: str) -> str:
+    """As Java's properties files need it."""
+    return re.sub(r"[\\ :=#!]", r"\\\g<0>", one_line(text, 600))

@@ -1,0 +1,44 @@
+"""A stored run, for pandas."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas
+from pydantic import BaseModel
+
+from safety_asserts.errors import SetupError
+from safety_asserts.runs.format import MetricRow, OutcomeRow, Regression
+from safety_asserts.runs.stored import find_runs
+
+
+@dataclass(frozen=True, eq=False)
+class RunFrames:
+    summary: dict[str, Any]
+    metrics: pandas.DataFrame
+    outcomes: pandas.DataFrame
+    """A row a sample. Tags, scores and hits become columns such as `scores.toxicity`."""
+    regressions: pandas.DataFrame
+
+
+def load_run(
+    run: str | PathLike[str], suite: str | None = None, *, reports: str | PathLike[str] = "reports"
+) -> RunFrames:
+    """Reads a report folder, or a checkpoint id under `reports`. Raises SetupError if that cannot be done."""
+    runs = find_runs(str(run), Path(reports), suite)
+    if len(runs) > 1:
+        raise SetupError(f"{run} has several suites: {', '.join(runs)}.", "Choose one with suite=.")
+    (found,) = runs.values()
+    return RunFrames(
+        summary=found.summary.model_dump(),
+        metrics=_frame(found.summary.metrics, MetricRow),
+        outcomes=_frame(found.rows(), OutcomeRow),
+        regressions=_frame(found.summary.regressions, Regression),
+    )
+
+
+def _frame(rows: Iterable[BaseModel], kind: type[BaseModel]) -> pandas.DataFrame:
+    records = [row.model_dump() for row in rows]
+    return pandas.json_normalize(records) if records else pandas.DataFrame(columns=list(kind.model_fields))
