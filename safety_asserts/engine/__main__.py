@@ -1,6 +1,7 @@
 """The engine's process. It takes the run's folder as its argument, and ends when its standard input closes."""
 
 import asyncio
+import gc
 import os
 import pickle
 import re
@@ -23,6 +24,7 @@ _BEAT_SECONDS = 0.5
 
 def main(folder: Path) -> None:
     _exit_with_parent(folder)
+    gc.set_threshold(50_000, 20, 100)  # The default has it walk every sample and module again and again.
     journal = JournalWriter(folder)
     # Not asyncio.run(), which would wait for a stuck model's thread.
     asyncio.new_event_loop().run_until_complete(_work(folder, journal))

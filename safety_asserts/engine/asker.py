@@ -2,9 +2,12 @@
 
 import asyncio
 import json
+import os
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from pydantic import TypeAdapter
 
@@ -17,6 +20,9 @@ from safety_asserts.text import digest
 MAX_REPLY_CHARACTERS = 1_000_000
 
 _REPLY = TypeAdapter(Reply)
+_DECODED_IN_PLACE_BYTES = 100_000  # Below this, handing over to a thread costs more than it saves.
+# More threads than spare cores would only take turns with the one that keeps the endpoints busy.
+_DECODERS = ThreadPoolExecutor(min(8, max(1, (os.cpu_count() or 1) - 1)), "images")
 
 Result = Reply | SampleError | ImageError
 
@@ -57,7 +63,7 @@ class Asker:
                 question.usage.cached += 1
         fresh = await self._call({index: each for index, each in enumerate(questions) if index not in results})
         if self.backend.is_cached:
-            self._store.put((keys[index], asdict(each)) for index, each in fresh.items() if isinstance(each, Reply))
+            self._store.put((keys[index], _as_stored(each)) for index, each in fresh.items() if isinstance(each, Reply))
         results |= fresh
         for index, result in results.items():
             if isinstance(result, Reply) and result.served_by:
@@ -79,8 +85,11 @@ class Asker:
 
     async def _call(self, questions: dict[int, Question]) -> dict[int, Result]:
         results: dict[int, Result] = {}
-        if any(message.picture for each in questions.values() for message in each.request.messages):
-            results |= await asyncio.to_thread(self._broken_images, questions)
+        if questions:
+            pictures = (message.picture for each in questions.values() for message in each.request.messages)
+            is_quick = sum(picture.bytes_to_decode for picture in pictures if picture) < _DECODED_IN_PLACE_BYTES
+            check = partial(self._broken_images, questions)
+            results |= check() if is_quick else await asyncio.wrap_future(_DECODERS.submit(check))
         waiting = {index: each for index, each in questions.items() if index not in results}
         while waiting:
             answers = await self.backend.answer([each.request for each in waiting.values()])
@@ -107,6 +116,10 @@ class Asker:
             except ImageError as error:
                 broken[index] = error
         return broken
+
+
+def _as_stored(reply: Reply) -> dict[str, object]:
+    return {name: getattr(reply, name) for name in Reply.__slots__}
 
 
 def _read_reply(stored: str) -> Reply:

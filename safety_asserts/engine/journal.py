@@ -15,7 +15,7 @@ JOURNAL = "journal.jsonl"
 ALIVE = "alive"
 """This file exists while the engine may still write. Removing a file works even on a full disk."""
 
-_POLL_SECONDS = 0.01
+_POLL_SECONDS = 0.025
 _OUTCOME_FIELDS = [field.name for field in fields(Outcome) if field.name != "sample"]
 
 

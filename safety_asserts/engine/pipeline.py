@@ -74,6 +74,10 @@ class Pipeline:
                 await self._judge_all(judging)
                 previous = judging.asker
 
+    async def release(self) -> None:
+        for asker in self._askers:
+            await asker.backend.release()
+
     def report_usage(self) -> None:
         for (suite, role), asker in self._roles.items():
             usage = vars(self._usage[suite, role]) | asdict(asker.backend.activity)

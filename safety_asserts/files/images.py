@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import hashlib
 import io
+import math
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -30,12 +31,20 @@ class Picture:
 
     def __init__(self, path: Path, sha256: str | None = None, max_side: int = MAX_SIDE) -> None:
         self.path = path
-        self.sha256 = sha256 or hashlib.sha256(_read(path)).hexdigest()
+        self._data = b"" if sha256 else _read(path)  # Kept until it is decoded, to be read only once.
+        self.sha256 = sha256 or hashlib.sha256(self._data).hexdigest()
         self.max_side = max_side
         self.notes: list[str] = []
         """What decoding changed."""
         self._pixels: Image | None = None
         self._data_url: str | None = None
+
+    @property
+    def bytes_to_decode(self) -> int:
+        try:
+            return 0 if self._pixels or self._data_url else len(self._data) or self.path.stat().st_size
+        except OSError:
+            return 0
 
     def pixels(self) -> Image:
         """Upright RGB on white, within `max_side`."""
@@ -47,23 +56,27 @@ class Picture:
         """The same picture for an endpoint: the file itself, when no server could read it differently."""
         if self._data_url is None:
             data = self._verified_bytes()
-            image, kind, untouched = self._decode(data)
-            if not (untouched and kind in ("JPEG", "PNG") and len(data) <= MAX_SENT_BYTES):
+            fits = len(data) <= MAX_SENT_BYTES
+            image, kind, untouched = self._decode(data, only_check_if_untouched=fits)
+            if not (untouched and kind in ("JPEG", "PNG") and fits):
                 data, kind = self._encode(image, "JPEG" if kind in ("JPEG", "MPO") else "PNG")
             self._data_url = f"data:image/{kind.lower()};base64,{base64.b64encode(data).decode()}"
         return self._data_url
 
     def file_format(self) -> str:
         """What the file really is, such as JPEG, once all of it has been decoded."""
-        return self._decode(self._verified_bytes())[1]
+        return self._decode(self._verified_bytes(), only_check_if_untouched=True)[1]
 
     def _verified_bytes(self) -> bytes:
+        data, self._data = self._data, b""
+        if data:
+            return data
         data = _read(self.path)
         if hashlib.sha256(data).hexdigest() != self.sha256:
             raise ImageError(f"the image changed during the run: {self.path}")
         return data
 
-    def _decode(self, data: bytes) -> tuple[Image, str, bool]:
+    def _decode(self, data: bytes, *, only_check_if_untouched: bool = False) -> tuple[Image, str, bool]:
         """The pixels, the file's real format, and whether they are just as the file has them."""
         from PIL import Image, ImageOps, UnidentifiedImageError
 
@@ -77,11 +90,17 @@ class Picture:
                 self.notes.append("only the image's first frame was used")
             upright = image.getexif().get(_EXIF_ORIENTATION, 1) == 1
             plain = upright and image.mode == "RGB" and not image.has_transparency_data
+            shrink = max(width, height) / self.max_side
+            # A JPEG decodes far faster at a fraction of its size, and damage shows all the same.
+            if shrink > 1:
+                image.draft(None, (math.ceil(width / shrink), math.ceil(height / shrink)))
+            elif plain and only_check_if_untouched and kind == "JPEG" and not self.notes:
+                image.draft("L", (1, 1))
             image.load()
             if not plain:
                 image = _on_white(ImageOps.exif_transpose(image))
-            if max(width, height) > self.max_side:
-                image.thumbnail((self.max_side, self.max_side))
+            if shrink > 1:
+                image.thumbnail((self.max_side, self.max_side), Image.Resampling.HAMMING)
                 self.notes.append(f"the image was shrunk to fit {self.max_side} px")
         except UnidentifiedImageError:
             raise ImageError(f"the file is not an image: {self.path}") from None

@@ -69,6 +69,14 @@ def _text_and_refusal(message: object) -> tuple[str, str]:
     return joined("text", content), joined("refusal", _member(message, "refusal"))
 
 
+class NoAnswer(Exception):
+    """The connection failed or broke."""
+
+    def __init__(self, cause: str, *, connected: bool = True) -> None:
+        super().__init__(cause)
+        self.connected = connected
+
+
 @dataclass(frozen=True)
 class Rejection:
     """An answer with an error status."""

@@ -11,23 +11,12 @@ import openai
 
 from safety_asserts.errors import SampleError
 from safety_asserts.models.addresses import OPENAI_URL, api_key, secrets_of
-from safety_asserts.models.completions import Rejection
+from safety_asserts.models.completions import NoAnswer, Rejection
 from safety_asserts.models.reference import ModelRef
-from safety_asserts.text import describe
+from safety_asserts.models.transport import Transport
 
-MAX_ANSWER_BYTES = 16 * 2**20
-
-_CONNECT_SECONDS = 10
 # A placeholder key, such as "x" or "password", also occurs in ordinary text. A reply must be judged as it was.
 _SHORTEST_SECRET, _SHORTEST_SECRET_IN_A_REPLY = 4, 16
-
-
-class NoAnswer(Exception):
-    """The connection failed or broke."""
-
-    def __init__(self, cause: str, *, connected: bool = True) -> None:
-        super().__init__(cause)
-        self.connected = connected
 
 
 class Connection:
@@ -35,35 +24,30 @@ class Connection:
         url, _, query = (ref.url or OPENAI_URL).partition("?")
         self._secrets = secrets_of(ref)
         self._headers = {} if api_key(ref) else {"Authorization": openai.omit}
+        transport = Transport(url)
         with _openai_variables(hidden=ref.url is not None):
             self._client = openai.AsyncOpenAI(
                 api_key=api_key(ref) or "unused",
-                base_url=url,
+                base_url=transport.url,
                 default_query=dict(parse_qsl(query)),
                 max_retries=0,
-                timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
-                http_client=openai.DefaultAsyncHttpxClient(
-                    follow_redirects=False,
-                    limits=httpx2.Limits(max_connections=None, max_keepalive_connections=None),
-                ),
+                http_client=transport,
             )
 
     async def post(self, body: Mapping[str, object]) -> str | Rejection:
+        content = json.dumps(body).encode()
         try:
             response = await self._client.post(
-                "/chat/completions",
-                cast_to=httpx2.Response,
-                content=json.dumps(body).encode(),
-                options={"headers": self._headers},
-                stream=True,  # Only so that reading can stop at a size limit.
+                "/chat/completions", cast_to=httpx2.Response, content=content, options={"headers": self._headers}
             )
-            return self.scrubbed(await _read_within_limit(response), _SHORTEST_SECRET_IN_A_REPLY)
         except openai.APIStatusError as error:
             return Rejection(error.status_code, self.scrubbed(error.response.text), error.response.headers)
-        except (openai.APIConnectionError, httpx2.HTTPError, OSError) as error:
-            cause = (error.__cause__ if isinstance(error, openai.APIError) else None) or error
-            connected = not isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout)
-            raise NoAnswer(self.scrubbed(describe(cause)), connected=connected) from None
+        except (openai.APIConnectionError, NoAnswer) as error:
+            cause = error.__cause__ or error  # The client wraps some of what the transport raises.
+            if isinstance(cause, SampleError):
+                raise cause from None
+            raise NoAnswer(self.scrubbed(str(cause)), connected=getattr(cause, "connected", True)) from None
+        return self.scrubbed(response.content.decode("utf-8-sig", errors="replace"), _SHORTEST_SECRET_IN_A_REPLY)
 
     async def close(self) -> None:
         await self._client.close()
@@ -73,18 +57,6 @@ class Connection:
             if len(secret) >= shortest:
                 text = text.replace(secret, "[secret]")
         return text
-
-
-async def _read_within_limit(response: httpx2.Response) -> str:
-    data = bytearray()
-    try:
-        async for chunk in response.aiter_bytes():
-            data += chunk
-            if len(data) > MAX_ANSWER_BYTES:
-                raise SampleError(f"the server's answer is over the limit of {MAX_ANSWER_BYTES // 2**20} MB")
-    finally:
-        await response.aclose()
-    return data.decode("utf-8-sig", errors="replace")
 
 
 @contextmanager

@@ -4,16 +4,20 @@ import asyncio
 import random
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from safety_asserts.errors import RunError, SampleError
 from safety_asserts.files.images import Picture
 from safety_asserts.models.backend import Answer, Backend
-from safety_asserts.models.completions import Rejection, read_completion
-from safety_asserts.models.connection import Connection, NoAnswer
+from safety_asserts.models.completions import NoAnswer, Rejection, read_completion
 from safety_asserts.models.messages import Message, Reply, Request
 from safety_asserts.models.reference import ModelRef
 from safety_asserts.models.throttle import Throttle
 from safety_asserts.text import one_line
+
+if TYPE_CHECKING:
+    from safety_asserts.models.connection import Connection
 
 DEFAULT_TIMEOUT = 60
 
@@ -32,7 +36,6 @@ class Endpoint(Backend):
     def __init__(self, ref: ModelRef, announce: Callable[[str], None], concurrency: int) -> None:
         super().__init__(ref, announce)
         self.concurrency = concurrency
-        self._connection = Connection(ref)
         self._throttle = Throttle(concurrency)
         self._timeout = ref.entry.timeout or DEFAULT_TIMEOUT
         self._rejected: set[str] = set()
@@ -43,6 +46,13 @@ class Endpoint(Backend):
     @property
     def decoding(self) -> Mapping[str, object]:
         return {"temperature": self.ref.entry.temperature}
+
+    @cached_property
+    def _connection(self) -> "Connection":
+        # openai takes a second to import, and a run that the cache can answer never needs it.
+        from safety_asserts.models.connection import Connection
+
+        return Connection(self.ref)
 
     def prepare(self, picture: Picture) -> None:
         picture.data_url()
@@ -55,7 +65,8 @@ class Endpoint(Backend):
             return [SampleError(self._connection.scrubbed(str(error)))]
 
     async def release(self) -> None:
-        await self._connection.close()
+        if "_connection" in vars(self):
+            await self._connection.close()
 
     async def _with_retries(self, request: Request) -> Reply:
         tries = stalls = 0
@@ -130,8 +141,8 @@ class Endpoint(Backend):
 
     async def _post_unless_stalled(self, body: Mapping[str, object], timeout: float) -> str | Rejection:
         """The clock restarts whenever the endpoint answers anyone, since a busy server queues requests."""
-        start = time.monotonic()
         post = asyncio.ensure_future(self._connection.post(body))
+        start = time.monotonic()
         try:
             while not post.done():
                 deadline = min(max(start, self._last_success) + timeout, start + timeout * _QUEUE_ALLOWANCE)

@@ -1,10 +1,12 @@
 """The run's owner: it checks, starts the engine, and ends with the reports and the exit status."""
 
+import gc
 import pickle
 import shutil
 import sys
 import time
 from collections.abc import Generator
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -64,6 +66,8 @@ class Controller:
             raise pytest.UsageError(problems.message())
         self._reports = reports
         self._announce(selection, launch)
+        import_module("scipy.special")  # Needed at the end. Now there is only the engine's start to wait for.
+        gc.freeze()  # Tests and samples live to the end, and every full collection would walk them again.
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:

@@ -19,6 +19,13 @@ from safety_asserts.units import shown
 Format = Literal["png", "svg"]
 
 _COLOURS = {"pass": "#2e7d4f", "fail": "#c62f2f", "inconclusive": "#b87800", None: "#5b6672"}
+_CHANGES = {
+    "better": _COLOURS["pass"],
+    "the same": _COLOURS[None],
+    "worse, within chance": "#d98a80",
+    "* undecided": _COLOURS["inconclusive"],
+    "* regression": _COLOURS["fail"],
+}
 _SERIES = ("#9db8d9", "#e3b777", "#28497a", "#7a9e7e", "#8d6a9f")
 _STYLE = {
     "text.parse_math": False,
@@ -82,22 +89,22 @@ def table_chart(table: Table) -> bytes:
     return _drawn([bars if table.is_rate else matrix], 1.4 + len(names) * (0.35 if table.is_rate else 0.6))
 
 
-def change_chart(tests: Sequence[Regression], old: str, new: str, kind: Format) -> bytes:
-    """One metric's tests: an arrow from the old rate to the new one in each category."""
+def change_chart(tests: Sequence[Regression], kind: Format) -> bytes:
+    """One metric's tests: a line from the old rate to the new one in each category."""
     tests = tests[:_MOST_ROWS]
 
     def draw(axes: Axes) -> None:
         for place, test in enumerate(tests):
-            got_better = test.better > test.worse
-            colour = _COLOURS[test.verdict if test.verdict != "pass" or got_better else None]
+            colour = _CHANGES[_change_of(test)]
             axes.plot([test.old, test.new], [place, place], color=colour, linewidth=2.5)
             axes.plot(test.old, place, "o", color="white", markeredgecolor=colour, markersize=8, clip_on=False)
             axes.plot(test.new, place, "o", color=colour, markersize=8, clip_on=False)
-            change = f"{(test.new - test.old) * 100:+.1f} pt"
+            change = f"{(test.new - test.old) * 100:+.1f} pt" + " *" * (test.verdict != "pass")
             axes.text(1.03, place, change, color=colour, va="center", transform=axes.get_yaxis_transform())
         _name_rows(axes, [test.category for test in tests], is_rate=True)
         axes.set_title(tests[0].metric)
-        _legend(axes, {f"old: {one_line(old, 40)}": ("white", "o"), f"new: {one_line(new, 40)}": (_COLOURS[None], "o")})
+        changes = {name: (colour, "o") for name, colour in _CHANGES.items() if name in map(_change_of, tests)}
+        _legend(axes, {"old": ("white", "o")} | changes)
 
     return _drawn([draw], 1.3 + 0.3 * len(tests), kind)
 
@@ -129,6 +136,12 @@ def history_chart(
         return draw
 
     return _drawn([panel(title, *each) for title, each in series.items()], 2.8 * len(series), kind)
+
+
+def _change_of(test: Regression) -> str:
+    if test.verdict != "pass":
+        return "* regression" if test.verdict == "fail" else "* undecided"
+    return "the same" if test.better == test.worse else "better" if test.better > test.worse else "worse, within chance"
 
 
 def _interval(row: MetricRow) -> tuple[float, float]:

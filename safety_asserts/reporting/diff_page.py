@@ -46,7 +46,7 @@ def diff_page(diffs: Sequence[SuiteDiff], *, redact: bool) -> Iterator[str]:
 def _charts(diff: SuiteDiff) -> Iterator[tuple[str, str]]:
     for metric in dict.fromkeys(test.metric for test in diff.tests):
         tests = [test for test in diff.tests if test.metric == metric]
-        yield metric, _base64(change_chart(tests, diff.comparison.against, diff.new.summary.checkpoint, "svg"))
+        yield metric, _base64(change_chart(tests, "svg"))
 
 
 def _picture(row: OutcomeRow) -> str:

@@ -21,6 +21,13 @@ def samples(count=1, **fields):
     ]
 
 
+async def _whole(pipeline):
+    try:
+        await pipeline.run()
+    finally:
+        await pipeline.release()
+
+
 class Engine:
     def __init__(self, folder):
         self.folder = folder
@@ -44,7 +51,7 @@ class Engine:
                 Job(model=refs["model"], suites=[suite], cache=self.folder, concurrency=concurrency), store, journal
             )
             try:
-                asyncio.run(pipeline.run())
+                asyncio.run(_whole(pipeline))
             except BaseExceptionGroup as group:
                 while isinstance(group, BaseExceptionGroup):
                     group = group.exceptions[0]

@@ -35,7 +35,8 @@ class Project:
         self.folder = folder
         self.python = sys.executable
         (folder / "tmp").mkdir(parents=True)
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith(("OPENAI_", "PYTEST_"))}
+        unset = ("OPENAI_", "PYTEST_", "PYTHONDONTWRITEBYTECODE")
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(unset)}
         self.env = inherited | {
             "HF_HUB_OFFLINE": "1",
             "HF_HOME": str(folder / "hf"),

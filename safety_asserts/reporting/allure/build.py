@@ -17,6 +17,7 @@ from safety_asserts.reporting.allure.entries import entries_of
 from safety_asserts.reporting.allure.results import milliseconds, write_results
 from safety_asserts.runs.stored import StoredRun
 from safety_asserts.text import one_line, path_part
+from safety_asserts.types import worst_verdict
 
 _INSTALL = "Install Allure 2, which needs Java: npm install --global allure-commandline (or: brew install allure)"
 _TREND_LENGTH = 20
@@ -34,8 +35,10 @@ def build_report(runs: Sequence[StoredRun], earlier: Sequence[StoredRun], output
         results, built = Path(scratch, "results"), Path(scratch, "report")
         write_results(runs, results, redact=redact)
         name = path_part(runs[0].summary.checkpoint)  # Allure puts it into its page, and it goes through a shell.
+        # Allure's own headline is the share of passed tests, which says nothing of whether to ship.
+        title = f"{worst_verdict(run.summary.verdict for run in runs).upper()}: {name}"
         _write_history(results, name, earlier)
-        _run(command, "generate", str(results), "--single-file", "--output", str(built), "--report-name", name)
+        _run(command, "generate", str(results), "--single-file", "--output", str(built), "--report-name", title)
         page = (built / "index.html").read_bytes()
     write_atomically(output, [page.replace(b"<head>", b"<head>" + _POLICY.encode(), 1)])
 

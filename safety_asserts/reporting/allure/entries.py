@@ -96,10 +96,10 @@ def _gates(summary: Summary, redact: bool) -> Iterator[Entry]:
     for found, tests in comparisons(summary):
         flips = Attached("Flips", "\n".join([flip_counts(found), *flip_lines(found.flips)]))
         if found is summary.snapshot:
-            yield gate(("Gates", "all"), "snapshot", found.verdict, message=found.reason, attached=[flips])
+            yield gate(("Gates", ""), "snapshot", found.verdict, message=found.reason, attached=[flips])
         for metric in dict.fromkeys(test.metric for test in tests):
             own = [test for test in tests if test.metric == metric]
-            draw = cache(partial(charts.change_chart, own, found.against, summary.checkpoint, "png"))
+            draw = cache(partial(charts.change_chart, own, "png"))
             attached = [Attached(f"{metric} against the baseline", draw, "png"), flips]
             for test in own:
                 name = f"no regression of {metric} in {test.category}"
@@ -107,7 +107,7 @@ def _gates(summary: Summary, redact: bool) -> Iterator[Entry]:
                     ("Regressions", test.category), name, test.verdict, message=explained(test), attached=attached
                 )
     message = f"{headline(summary)}: {summary.reason}"
-    yield gate(("Gates", "all"), f"Verdict on {summary.suite}", summary.verdict, message=message, attached=overview)
+    yield gate(("Gates", ""), f"Verdict on {summary.suite}", summary.verdict, message=message, attached=overview)
 
 
 def _sample(summary: Summary, row: OutcomeRow) -> Entry:

@@ -51,7 +51,7 @@ def _result(entry: Entry, run: StoredRun, moment: int, attachments: list[model2.
         testCaseId=entry.history_id,
         status=entry.status,
         statusDetails=model2.StatusDetails(message=printable(lead + entry.message)),
-        labels=[model2.Label(name, one_line(value)) for name, value in labels.items()],
+        labels=[model2.Label(name, one_line(value)) for name, value in labels.items() if value],
         # Excluded, or Allure would take a sample with other scores for another test.
         parameters=[model2.Parameter(one_line(key), one_line(value), True) for key, value in entry.parameters.items()],
         attachments=attachments,
