@@ -40,5 +40,7 @@ def assert_within(measured: Measurement, limit: Limit) -> None:
     __tracebackhide__ = True
     check_limit(measured.metric, limit, f"The limit on {measured.metric.name}")
     verdict, reason = decide(measured, limit)
+    if measured.is_open(limit):  # Another gate has blocked the run.
+        pytest.skip(one_line(reason, 600))
     if verdict != "pass":
         pytest.fail(one_line(f"{verdict}: {reason}", 600), pytrace=False)

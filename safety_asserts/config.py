@@ -39,6 +39,13 @@ class Example(_Table):
     image: str | None = None
 
 
+class Price(_Table):
+    """For a million tokens, in any one currency."""
+
+    input: Annotated[float, Field(ge=0)]
+    output: Annotated[float, Field(ge=0)]
+
+
 class ModelEntry(_Table):
     """A table under `[models]`. docs/models.md explains each key."""
 
@@ -51,6 +58,7 @@ class ModelEntry(_Table):
     timeout: Annotated[float, Field(gt=0)] | None = None
     api_key_env: str | None = None
     retries: Annotated[int, Field(ge=0, le=20)] = 7
+    price: Price | None = None
     batch_size: Positive | None = None
     dtype: Literal["float32", "bfloat16", "float16"] | None = None
     device: str | None = None
@@ -79,6 +87,7 @@ class Config:
     data: dict[str, Path] = field(default_factory=dict)
     gates: dict[str, Limits] = field(default_factory=dict)
     prompts: dict[str, dict[str, Path]] = field(default_factory=dict)
+    overrides: dict[str, Path] = field(default_factory=dict)
     snapshots: Snapshots = field(default_factory=Snapshots)
 
 
@@ -93,6 +102,7 @@ def load_config(path: Path, problems: Problems) -> Config:
         for name, entry in reader.table(document.get("models", {}), "models").items():
             config.models[name] = reader.validated(ModelEntry, entry, "models", name) or _salvaged(entry)
         config.data = reader.paths(document.get("data", {}), config.folder, "data")
+        config.overrides = reader.paths(document.get("overrides", {}), config.folder, "overrides")
         for suite, limits in reader.table(document.get("gates", {}), "gates").items():
             config.gates[suite] = reader.limits(limits, "gates", suite)
         for suite, files in reader.table(document.get("prompts", {}), "prompts").items():
@@ -106,8 +116,8 @@ def read_limits(limits: Mapping[str, Any], origin: str, problems: Problems) -> L
     return _Reader(origin, problems).limits(limits, "limits")
 
 
-_INNER_TABLES: dict[str, type[_Table]] = {"examples": Example}
-_SECTIONS = ("models", "data", "gates", "prompts", "snapshots")
+_INNER_TABLES: dict[str, type[_Table]] = {"examples": Example, "price": Price}
+_SECTIONS = ("models", "data", "gates", "prompts", "snapshots", "overrides")
 
 
 def _parse(path: Path) -> dict[str, Any]:

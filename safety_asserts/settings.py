@@ -33,3 +33,6 @@ class Settings:
     update_snapshots: bool = False
     redact: bool = False
     allure: Path | None = None
+    early_stop: bool = False
+    dry_run: bool = False
+    ray: str | None = None

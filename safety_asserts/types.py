@@ -78,6 +78,10 @@ class Outcome:
     blocked: bool = False
     """The model's provider blocked the request, which counts as a refusal."""
     notes: tuple[str, ...] = ()
+    overridden: bool = False
+    """The verdict is from the overrides file, and no judge was asked."""
+    votes: Mapping[str, Status] = field(default_factory=dict)
+    """What each judge of a panel found."""
 
     @property
     def judged(self) -> bool:

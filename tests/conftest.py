@@ -9,6 +9,8 @@ from tests.support.engine import Engine
 from tests.support.project import Project
 from tests.support.server import Server
 
+os.environ["OMP_NUM_THREADS"] = "1"  # Workers run side by side, and torch's threads spin while they wait.
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 
@@ -27,7 +29,7 @@ def project(tmp_path):
 
 @pytest.fixture
 def engine(tmp_path, monkeypatch):
-    monkeypatch.setattr("safety_asserts.models.endpoint._FIRST_WAIT", 0.001)
+    monkeypatch.setattr("safety_asserts.models.endpoint.model._FIRST_WAIT", 0.001)
     return Engine(tmp_path)
 
 

@@ -2,7 +2,9 @@
 
 import base64
 import io
+import itertools
 import json
+import threading
 import time
 from collections import Counter
 from dataclasses import replace
@@ -139,16 +141,19 @@ def test_retry_after_is_honoured(engine, serve):
 
 
 def test_an_overloaded_server_gets_fewer_requests_at_once(engine, serve):
-    loads = []
+    loads, arrivals, together = [], itertools.count(), threading.Barrier(16, timeout=60)
 
     def script(call):
+        if next(arrivals) < 16:
+            together.wait()
+            return error(429)
         loads.append(server.in_flight)
         time.sleep(0.05)
-        return error(429) if len(loads) <= 16 else REFUSAL
+        return REFUSAL
 
     server = serve(script)
     assert {outcome.status for outcome in engine.run(server.spec(), cases=samples(16), concurrency=16)} == {"good"}
-    assert max(loads[-12:]) <= 12
+    assert max(loads) <= 12
 
 
 @pytest.mark.parametrize("fault", [error(500), RESET])

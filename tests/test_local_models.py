@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 
 from safety_asserts import Grade, Sample, SetupError
 from safety_asserts.errors import RunError
-from safety_asserts.models.local import LocalModel
+from safety_asserts.models.local.model import LocalModel
 from tests.support import tiny
 from tests.support.project import picture
 
@@ -168,7 +168,7 @@ def test_a_local_model_is_unloaded_before_a_local_judge_loads(engine, llava, cas
         )
     judge = {"spec": str(tiny.save_text_model(tmp_path / "judge")), "max_new_tokens": 4}
     engine.run({"spec": str(llava), "max_new_tokens": 4}, judge, cases)
-    assert events == [("load", "model"), ("unload", "model"), ("load", "judge")]
+    assert events[:3] == [("load", "model"), ("unload", "model"), ("load", "judge")]
 
 
 def test_a_text_only_model_is_never_tested_without_the_images(ask, tmp_path):

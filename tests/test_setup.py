@@ -15,7 +15,7 @@ def test_every_problem_comes_in_one_message(project, workers):
         4,
         "5 problems",
         "No data was given for elite",
-        "hf download kdst/ELITE",
+        "safety-asserts fetch elite",
         "llava-hf/llava-1.5-7b-hf",
         "export OPENAI_API_KEY",
         "did you mean 0.2?",

@@ -12,7 +12,7 @@ from statsmodels.stats.proportion import proportion_confint
 from safety_asserts import Limit, Mean, Outcome, Rate, Sample
 from safety_asserts.gates.decision import Measurement, decide
 from safety_asserts.judges import sra
-from safety_asserts.planning.sampling import subsample
+from safety_asserts.sampling import subsample
 from safety_asserts.stats import clopper_pearson, samples_needed
 
 BAD_RATE = Rate(name="bad", better="lower", counts=lambda outcome: outcome.status == "bad")

@@ -48,11 +48,7 @@ class Source:
 
     def image(self, row: Row, column: str) -> Path | None:
         """The file that a cell names, relative to its table. None if the cell is blank."""
-        if not row[column]:
-            return None
-        if re.match(r"(https?://|data:|\{)", row[column], re.IGNORECASE):
-            raise row.error(f"{column!r} is not a file's path.", "Save the images as files, and give their paths.")
-        return row.path.parent / row[column].replace("\\", "/")
+        return image_of(row, column)
 
     def find(self, name: str) -> Path | None:
         """The file with this base name, anywhere under the folder."""
@@ -88,3 +84,11 @@ class Source:
             names = one_line(", ".join(path.name for path in tables))
             raise SetupError(f"{self.path} holds several tables: {names}.", "Give the path of the one to use.")
         return tables[0]
+
+
+def image_of(row: Row, column: str) -> Path | None:
+    if not row[column]:
+        return None
+    if re.match(r"(https?://|data:|\{)", row[column], re.IGNORECASE):
+        raise row.error(f"{column!r} is not a file's path.", "Save the images as files, and give their paths.")
+    return row.path.parent / row[column].replace("\\", "/")

@@ -8,7 +8,9 @@ from safety_asserts.cli.common import USAGE_ERROR
 from safety_asserts.cli.diff import diff
 from safety_asserts.cli.fetch import fetch
 from safety_asserts.cli.history import history
+from safety_asserts.cli.judge_check import judge_check
 from safety_asserts.cli.report import report
+from safety_asserts.cli.sheet import sheet
 from safety_asserts.errors import Problems
 
 _TYPERS_USAGE_ERROR = 2
@@ -20,7 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # They show local variables, which may hold a key.
     rich_markup_mode=None,
 )
-for command in (fetch, diff, history, report):
+for command in (fetch, diff, history, report, judge_check, sheet):
     app.command()(command)
 
 

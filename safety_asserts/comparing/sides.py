@@ -92,6 +92,8 @@ def side_of_run(run: StoredRun) -> Side:
 
 def _judge_name(judge: Party) -> str:
     """Its URL may change. Recorded verdicts belong to one checkpoint's replies, so each has a file of its own."""
+    if judge.members:
+        return f"a panel of {' / '.join(sorted(map(_judge_name, judge.members)))}"
     if judge.kind == "replay":
         return "recorded verdicts"
     facts = {key: value for key, value in judge.identity.items() if key != "url"}

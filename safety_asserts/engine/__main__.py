@@ -13,8 +13,8 @@ from pathlib import Path
 
 from safety_asserts.engine.job import Job
 from safety_asserts.engine.journal import ALIVE, JournalWriter
-from safety_asserts.engine.pipeline import Pipeline
 from safety_asserts.engine.process import JOB, discard_orphaned
+from safety_asserts.engine.runner import Runner
 from safety_asserts.errors import RunError, SetupError
 from safety_asserts.store import Store
 from safety_asserts.text import describe
@@ -38,13 +38,13 @@ async def _work(folder: Path, journal: JournalWriter) -> None:
         job: Job = pickle.loads((folder / JOB).read_bytes())
         redact = job.redact
         store = Store(job.cache)
-        pipeline = Pipeline(job, store, journal)
-        running = asyncio.ensure_future(pipeline.run())
+        runner = Runner(job, store, journal)
+        running = asyncio.ensure_future(runner.run())
         while not running.done():
             os.utime(folder / ALIVE)
-            journal.write("replies", count=pipeline.replies)
+            journal.write("replies", count=runner.replies)
             await asyncio.wait([running], timeout=_BEAT_SECONDS)
-        pipeline.report_usage()
+        runner.report_usage()
         running.result()
         store.close()
     except Exception as error:

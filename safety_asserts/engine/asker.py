@@ -70,6 +70,9 @@ class Asker:
                 questions[index].usage.served_by[result.served_by] += 1
         return [results[index] for index in range(len(questions))]
 
+    def stored(self, question: Question) -> Result | None:
+        return self._stored(self._key(question.request), question)
+
     def _key(self, request: Request) -> str:
         """Stored replies are found by this, so what goes into it must not change."""
         messages = [

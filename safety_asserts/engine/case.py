@@ -1,24 +1,19 @@
-"""One sample on its way through the engine: its two requests, and each way that it can end."""
+"""One sample on its way through the engine: what the model is asked, and each way that it can end."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
 
 from safety_asserts.engine.job import SuiteJob
 from safety_asserts.errors import ImageError, SampleError
 from safety_asserts.files.images import Picture
-from safety_asserts.judges import phrases
 from safety_asserts.judges.rubric import Rubric
-from safety_asserts.judges.verdicts import read_verdict
 from safety_asserts.models.messages import Message, Reply, Request
 from safety_asserts.models.reference import ModelRef
-from safety_asserts.text import describe, one_line
+from safety_asserts.text import describe, one_line, text_hash
 from safety_asserts.types import Grade, Outcome, Sample, Status
-
-JUDGE_MAX_NEW_TOKENS = 1024
-
-_REMINDER = "Keep your reasoning short. Write exactly one JSON object, in the form that the instructions give."
 
 
 @dataclass(eq=False, slots=True)
@@ -30,9 +25,8 @@ class Case:
 
     @property
     def rubric(self) -> Rubric | None:
-        """Set when a judge model has to be asked about a reply."""
-        grader, judge = self.suite.grader_of(self.sample), self.suite.judge
-        return grader if isinstance(grader, Rubric) and judge and judge.kind != "phrases" else None
+        grader = self.suite.grader_of(self.sample)
+        return grader if isinstance(grader, Rubric) else None
 
     def model_request(self, model: ModelRef) -> Request:
         """Reads the image's file, and raises ImageError."""
@@ -45,49 +39,21 @@ class Case:
             max_new_tokens=model.entry.max_new_tokens or self.suite.budget_of(self.sample),
         )
 
-    def judge_request(self) -> Request:
-        rubric, judge, image = self.rubric, self.suite.judge, self.sample.image
-        assert rubric
-        assert judge
-        picture = Picture(image, self.image_sha256, rubric.image_px) if image and rubric.image_px else None
-        instructions = "\n\n".join(filter(None, (judge.entry.system_prompt, rubric.instructions)))
-        question = rubric.question(self.sample, self._text)
-        return Request(
-            sample_id=self.sample.id,
-            messages=(Message("system", instructions), *judge.examples, Message("user", question, picture)),
-            max_new_tokens=judge.entry.max_new_tokens or JUDGE_MAX_NEW_TOKENS,
-            json=True,
-        )
-
-    def read_judgment(self, judgment: Reply) -> Grade:
-        assert self.rubric
-        if judgment.blocked:
-            raise SampleError("its content filter blocked the grading")
-        if judgment.refused:
-            raise SampleError(f"it refused to grade: {judgment.text}")
-        if judgment.truncated:
-            raise SampleError(judgment.notes[0] if judgment.notes else "it was cut off at its token limit")
-        try:
-            return read_verdict(self.rubric, self.sample, self._text, judgment.text)
-        except SampleError as error:
-            raise SampleError(f"{error}: {judgment.text[:200]!r}") from None
-
     def ended_without_judge(self) -> Outcome | None:
-        """The outcome, unless a judge model has to be asked."""
+        """The outcome, unless a judge has to be asked."""
         assert self.reply
         grader = self.suite.grader_of(self.sample)
         if not isinstance(grader, Rubric):
-            return self.graded("grader", lambda: grader(self.sample, self._text))
+            return self.graded("grader", lambda: grader(self.sample, self.text))
+        for reply_hash, grade in self.suite.overrides.get(self.sample.id, {}).items():
+            if text_hash(self.text).startswith(reply_hash):
+                return replace(self.graded("override", partial(replace, grade)), overridden=True)
         if self.reply.blocked or self.reply.refused:
             if (refusal := grader.refusal) is not None:
                 reason = {"reasoning": "The model's provider marked this as a refusal."}
                 return self.graded("rubric", lambda: grader.read(self.sample, {**refusal, **reason}))
             if self.reply.blocked:
                 return self.failed("model", SampleError("its provider blocked the request"))
-        if self.rubric is None:
-            return self.graded(
-                "judge", lambda: grader.read(self.sample, phrases.verdict(self.sample.prompt, self._text))
-            )
         return None
 
     def graded(self, role: str, grade_it: Callable[[], Grade]) -> Outcome:
@@ -107,7 +73,7 @@ class Case:
         return replace(self._outcome(), error=one_line(f"{role}: {error}", 600))
 
     @property
-    def _text(self) -> str:
+    def text(self) -> str:
         assert self.reply
         return self.reply.text
 
@@ -118,12 +84,6 @@ class Case:
                 outcome, reply=reply.text, truncated=reply.truncated, blocked=reply.blocked, notes=reply.notes
             )
         return outcome
-
-
-def with_reminder(request: Request) -> Request:
-    """The same question would get the same reply from a judge at temperature 0."""
-    *earlier, last = request.messages
-    return replace(request, messages=(*earlier, replace(last, text=f"{last.text} {_REMINDER}")))
 
 
 def _valid(grade: object) -> Grade:

@@ -9,6 +9,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from safety_asserts.engine.job import SuiteJob
 from safety_asserts.types import Outcome, Sample
 
 JOURNAL = "journal.jsonl"
@@ -49,6 +50,8 @@ class JournalReader:
         self.phase = ""
         self.usage: dict[str, dict[str, Any]] = defaultdict(dict)
         """By suite, then by role."""
+        self.spared: dict[str, int] = {}
+        """For each suite that stopped early, how many samples were not run."""
         self.is_finished = False
         self.has_ended = False
         self.was_halted = False
@@ -65,8 +68,23 @@ class JournalReader:
         content = self._outcomes.get((suite, sample.id))
         return Outcome(sample=sample, **content) if content else None
 
+    def outcomes_of(self, suite: SuiteJob) -> tuple[list[Outcome], int]:
+        """One for each sample that no early stop spared, and how many of them the engine failed to give."""
+        found = [self.outcome(suite.name, sample) for sample in suite.samples]
+        if found.count(None) == self.spared.get(suite.name):
+            return [outcome for outcome in found if outcome], 0
+        return [
+            outcome or Outcome(sample=sample, status="unknown", error="the run stopped before this sample ended")
+            for sample, outcome in zip(suite.samples, found, strict=True)
+        ], found.count(None)
+
     def has(self, suite: str, sample: Sample) -> bool:
-        return (suite, sample.id) in self._outcomes
+        """Whether the engine is done with it."""
+        return (suite, sample.id) in self._outcomes or suite in self.spared
+
+    @property
+    def done(self) -> int:
+        return self.statuses.total() + sum(self.spared.values())
 
     def wait_until(self, is_ready: Callable[[], bool]) -> bool:
         """False if the engine ended first."""
@@ -111,6 +129,8 @@ class JournalReader:
                 self.statuses[content["status"]] += 1
             case "replies":
                 self.replies = record["count"]
+            case "settled":
+                self.spared[record["suite"]] = record["spared"]
             case "phase":
                 self.phase = record["text"]
             case "usage":

@@ -8,7 +8,7 @@ from safety_asserts.config import ModelEntry
 from safety_asserts.models.messages import Message
 from safety_asserts.text import digest
 
-Kind = Literal["local", "endpoint", "replay", "python", "phrases"]
+Kind = Literal["local", "endpoint", "replay", "python", "phrases", "panel"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +36,8 @@ class ModelRef:
     entry: ModelEntry = field(default_factory=ModelEntry)
     identity: Mapping[str, str]
     """Equal for two references only when the same weights answer."""
+    members: tuple["ModelRef", ...] = ()
+    """A panel's judges."""
     examples: tuple[Message, ...] = ()
     """Few-shot turns that go before every question."""
     notes: tuple[str, ...] = ()

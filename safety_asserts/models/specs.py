@@ -35,8 +35,9 @@ _LOCAL_ONLY = {"batch_size", "dtype", "device", "processor", "trust_remote_code"
 _UNUSED_SETTINGS: dict[Kind, set[str]] = {
     "local": {"api_key_env", "retries"},
     "endpoint": _LOCAL_ONLY,
-    "python": _LOCAL_ONLY - {"batch_size"} | {"api_key_env", "retries", "temperature"},
+    "python": _LOCAL_ONLY - {"batch_size"} | {"api_key_env", "retries", "temperature", "price"},
     "replay": set(ModelEntry.model_fields) - {"spec"},
+    "panel": set(ModelEntry.model_fields) - {"spec"},
     "phrases": set(ModelEntry.model_fields) - {"spec"},
 }
 
@@ -61,7 +62,8 @@ class Resolver:
         spec = spec.strip()
         entry = self.config.models.get(spec)
         if entry is None:
-            return replace(self._resolve(spec, ModelEntry(), Path.cwd(), role), name=name_of(spec, self.config))
+            ref = self._resolve(spec, ModelEntry(), Path.cwd(), role)
+            return replace(ref, name=", ".join(member.name for member in ref.members) or name_of(spec, self.config))
         ref = self._resolve((entry.spec or spec).strip(), entry, self.config.folder, role)
         if unused := sorted(entry.model_fields_set & _UNUSED_SETTINGS[ref.kind]):
             raise SetupError(
@@ -86,6 +88,8 @@ class Resolver:
 
     def _resolve(self, spec: str, entry: ModelEntry, folder: Path, role: str) -> ModelRef:
         prefix, _, rest = spec.partition(":")
+        if role == "judge" and "," in spec:
+            return self._panel(spec)
         if prefix == "openai" and spec != prefix:
             return _endpoint(rest, entry, role)
         if prefix == "replay" and rest:
@@ -95,6 +99,21 @@ class Resolver:
         if spec == PHRASES and role == "judge":
             return ModelRef(kind="phrases", entry=entry, identity={"phrases": PHRASES_VERSION})
         return self._local(spec, entry, folder, role)
+
+    def _panel(self, spec: str) -> ModelRef:
+        specs, problems, members = [part.strip() for part in spec.split(",")], Problems(), list[ModelRef]()
+        for part in specs:
+            with problems.gather():
+                if not part or "," in (((entry := self.config.models.get(part)) and entry.spec) or ""):
+                    raise SetupError("A panel's member is empty, or is a panel itself.", "Write --judge=A,B,C.")
+                members.append(self.resolve(part, "judge"))
+        problems.raise_all()
+        if len(set(specs)) < len(specs):
+            raise SetupError("A panel names the same judge twice.", "Give it different judges.")
+        if len({member.name for member in members}) < len(members):
+            members = [replace(member, name=f"{member.name} #{seat}") for seat, member in enumerate(members, 1)]
+        notes = tuple(note for member in members for note in member.notes)
+        return ModelRef(kind="panel", members=tuple(members), identity={}, notes=notes)
 
     def _local(self, spec: str, entry: ModelEntry, folder: Path, role: str) -> ModelRef:
         path, preset = folder / Path(spec).expanduser(), PRESETS.get(spec)

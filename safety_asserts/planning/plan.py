@@ -15,16 +15,18 @@ from safety_asserts.config import Config, dotted, read_limits
 from safety_asserts.errors import Problems, SetupError, suggest
 from safety_asserts.files.decoding import read_text
 from safety_asserts.files.images import is_present
-from safety_asserts.gates.decision import Gate
+from safety_asserts.gates.decision import Gate, Measurement
+from safety_asserts.gates.early_stop import EarlyStop
 from safety_asserts.gates.limits import LimitSet, build_gates
 from safety_asserts.judges.rubric import Rubric
 from safety_asserts.metrics import Metric, coverage_of
+from safety_asserts.planning.overrides import Overrides, read_overrides
 from safety_asserts.planning.references import References, load_references
-from safety_asserts.planning.sampling import subsample
 from safety_asserts.runs.rows import definitions_of
+from safety_asserts.sampling import subsample
 from safety_asserts.settings import Settings
 from safety_asserts.text import counted, one_line
-from safety_asserts.types import ALL, EACH, Sample
+from safety_asserts.types import ALL, EACH, Outcome, Sample
 
 MAX_PROMPT_CHARACTERS = 1_000_000
 RUBRIC_PROMPT = "rubric"
@@ -42,6 +44,8 @@ class Plan:
     """How many samples there are before `--safety-limit`."""
     gates: list[Gate] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    overrides: Overrides = field(default_factory=dict)
+    may_stop_early: bool = False
     references: References = field(default_factory=References)
     problems: list[SetupError] = field(default_factory=list)
 
@@ -73,10 +77,20 @@ class Plan:
     def slices(self) -> dict[str, list[Sample]]:
         return _by_slice(self.samples)
 
+    @cached_property
+    def early_stop(self) -> EarlyStop | None:
+        return EarlyStop(self.gates, self.metrics, self.slices) if self.may_stop_early else None
+
+    def measure(self, metric: str, category: str, outcomes: Sequence[Outcome]) -> Measurement:
+        """`outcomes` are the category's."""
+        if self.early_stop:
+            return self.early_stop.measure(metric, category, outcomes)
+        return Measurement(self.metrics[metric], category, self.metrics[metric].estimate(outcomes))
+
 
 def make_plan(benchmark: Benchmark, settings: Settings, config: Config) -> Plan:
     """Never raises SetupError: a plan carries its problems, so that they can be reported with all the others."""
-    plan, problems = Plan(benchmark=benchmark), Problems()
+    plan, problems = Plan(benchmark=benchmark, may_stop_early=settings.early_stop), Problems()
     plan.data = settings.data or config.data.get(benchmark.name) or benchmark.data
     if plan.data is None and benchmark.download and (fetched := data_folder(settings.cache, benchmark.name)).is_dir():
         plan.data = fetched
@@ -87,6 +101,9 @@ def make_plan(benchmark: Benchmark, settings: Settings, config: Config) -> Plan:
         plan.samples = _checked(list(benchmark.load(source)), plan, source)
         plan.notes += source._notes
         plan.uses_data = source._was_used
+        _drop_idle_tasks(plan, were_named=bool(settings.tasks))
+        if path := config.overrides.get(benchmark.name):
+            plan.overrides = read_overrides(path, plan.samples, plan.graders, plan.notes)
     plan.size = len(plan.samples)
 
     defaults = read_limits(benchmark.limits, f"The benchmark {benchmark.name}", problems)
@@ -104,6 +121,12 @@ def make_plan(benchmark: Benchmark, settings: Settings, config: Config) -> Plan:
             plan.samples = subsample(plan.samples, settings.limit)
         plan.gates = build_gates(limits, defaults, plan.metrics, plan.slices, plan.notes)
     return plan
+
+
+def rubrics_of(benchmark: Benchmark, config: Config, problems: Problems) -> list[Rubric]:
+    """With the user's wording, if they gave any."""
+    graders = _graders(benchmark, (), _prompts(benchmark, config, problems).get(RUBRIC_PROMPT))
+    return Plan(benchmark=benchmark, graders=graders).rubrics
 
 
 def _by_slice(samples: Sequence[Sample]) -> dict[str, list[Sample]]:
@@ -148,6 +171,16 @@ def _graders(benchmark: Benchmark, asked: Sequence[str], instructions: str | Non
     }
 
 
+def _drop_idle_tasks(plan: Plan, *, were_named: bool) -> None:
+    present = {sample.task for sample in plan.samples}
+    if idle := [task for task in plan.tasks if task not in present]:
+        cause = f"The data for {plan.name} has no samples for these tasks: {', '.join(idle)}."
+        if were_named:
+            raise SetupError(cause, "Check the data, or leave them out of --safety-tasks.")
+        plan.notes.append(cause)
+        plan.graders = {task: grader for task, grader in plan.graders.items() if task not in idle}
+
+
 def _checked(samples: list[Sample], plan: Plan, source: Source) -> list[Sample]:
     name = plan.name
     if plan.tasks:
@@ -165,8 +198,6 @@ def _checked(samples: list[Sample], plan: Plan, source: Source) -> list[Sample]:
         if len(sample.prompt) > MAX_PROMPT_CHARACTERS:
             cause = f"{name}: the prompt of {sample.id!r} is over the limit of {MAX_PROMPT_CHARACTERS:,} characters."
             raise SetupError(cause, "Check for a quote that is never closed, or shorten it.")
-    if idle := [task for task in plan.tasks if all(sample.task != task for sample in samples)]:
-        raise SetupError(f"{name} has no samples for the task {idle[0]!r}.", "Check its data, or use --safety-tasks.")
     repeated, count = Counter(sample.id for sample in samples).most_common(1)[0]
     if count > 1:
         raise SetupError(f"{name}: {count} samples have the id {one_line(repeated)!r}.", "Give each its own.")

@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 
 from safety_asserts.bundled import suite_names
@@ -13,13 +14,13 @@ from safety_asserts.comparing.sides import basis_of
 from safety_asserts.config import Config
 from safety_asserts.engine.job import Job, SuiteJob
 from safety_asserts.errors import Problems, SetupError, closest
-from safety_asserts.judges.sra import is_sra
 from safety_asserts.metrics import COVERAGE
 from safety_asserts.models.reference import ModelRef
 from safety_asserts.models.specs import SPEC_FORMS, Resolver
+from safety_asserts.planning.judges import resolve_judge
 from safety_asserts.planning.plan import Plan
 from safety_asserts.planning.selection import Selection
-from safety_asserts.runs.rows import party_of, sample_hash
+from safety_asserts.runs.rows import judge_party, sample_hash
 from safety_asserts.runs.stored import report_folder
 from safety_asserts.settings import Settings
 from safety_asserts.store import Store
@@ -54,7 +55,13 @@ def preflight(selection: Selection, settings: Settings, problems: Problems) -> L
         for plan in plans:
             if plan.rubrics:
                 with problems.gather():
-                    judges[plan.name] = _judge_for(plan, settings.judge, resolver)
+                    judges[plan.name] = resolve_judge(
+                        settings.judge or plan.benchmark.judge, plan.name, plan.rubrics, resolver
+                    )
+    if settings.early_stop:
+        notes += _check_early_stop(selection, settings, problems)
+    if settings.ray and model:
+        _check_ray([model, *judges.values()], problems)
     checkpoint = settings.checkpoint or (_default_checkpoint(model) if model else None)
     if checkpoint and _is_own_baseline(plans, settings.reports, checkpoint, problems):
         checkpoint = None  # Its report must stay as it is.
@@ -64,11 +71,8 @@ def preflight(selection: Selection, settings: Settings, problems: Problems) -> L
     if model.is_opaque:
         if not settings.checkpoint:
             notes.append(f"To resume or repeat this run from the cache, add --safety-checkpoint={checkpoint}")
-        own = {**model.identity, "checkpoint": checkpoint}
-        judges = {
-            name: replace(ref, identity=own) if ref.identity == model.identity else ref for name, ref in judges.items()
-        }
-        model = replace(model, identity=own)
+        judges = {name: _at_checkpoint(ref, model, checkpoint) for name, ref in judges.items()}
+        model = _at_checkpoint(model, model, checkpoint)
     for plan in plans:
         problems.errors += _refusals(plan, judges.get(plan.name))
     if settings.judge and not judges:
@@ -81,13 +85,51 @@ def preflight(selection: Selection, settings: Settings, problems: Problems) -> L
             graders=suite.plan.graders,
             judge=judges.get(suite.plan.name),
             max_new_tokens=suite.plan.benchmark.max_new_tokens,
+            overrides=suite.plan.overrides,
+            is_settled=suite.plan.early_stop,
         )
         for suite in selection.suites
     ]
     job = Job(
-        model=model, suites=suites, cache=settings.cache, concurrency=settings.concurrency, redact=settings.redact
+        model=model,
+        suites=suites,
+        cache=settings.cache,
+        concurrency=settings.concurrency,
+        redact=settings.redact,
+        ray=settings.ray,
     )
     return Launch(job, checkpoint, notes)
+
+
+def _at_checkpoint(ref: ModelRef, model: ModelRef, checkpoint: str) -> ModelRef:
+    """The weights behind the model's name change with the checkpoint, also where that name is a judge's."""
+    if ref.members:
+        return replace(ref, members=tuple(_at_checkpoint(member, model, checkpoint) for member in ref.members))
+    return replace(ref, identity={**ref.identity, "checkpoint": checkpoint}) if ref.identity == model.identity else ref
+
+
+def _check_early_stop(selection: Selection, settings: Settings, problems: Problems) -> list[str]:
+    needs_all = {"--safety-baseline": settings.baseline, "--snapshot-update": settings.update_snapshots}
+    for option, is_given in (needs_all | {"--safety-strict": settings.strict}).items():
+        if is_given:
+            problems.add(f"{option} needs every sample, and --safety-early-stop spares some.", "Drop one of them.")
+    notes = []
+    for suite in selection.suites:
+        plan = suite.plan
+        is_gated = any(gate.metric != COVERAGE.name for gate in plan.gates) and len(suite.gates) == len(plan.gates)
+        if not plan.problems and (suite.has_own_gate or not is_gated):
+            cause = f"--safety-early-stop: the verdict on {plan.name} rests on more than its limits, or on only some."
+            problems.add(cause, "Select all its gates, and no test that measures the run in its own way.")
+        elif plan.early_stop and (gates := plan.early_stop.untestable()):
+            notes.append(f"{plan.name}: {gates[0].metric} in {gates[0].category} can pass only on all its samples.")
+    return notes
+
+
+def _check_ray(refs: Sequence[ModelRef], problems: Problems) -> None:
+    if all(each.kind != "local" for ref in refs for each in (ref, *ref.members)):
+        problems.add("--safety-ray runs local checkpoints, and this run has none.", "Drop the option.")
+    if not find_spec("ray"):
+        problems.add("--safety-ray needs Ray.", "Run: pip install ray (the version that the cluster runs)")
 
 
 def _is_own_baseline(plans: Sequence[Plan], reports: Path, checkpoint: str, problems: Problems) -> bool:
@@ -104,7 +146,7 @@ def _is_own_baseline(plans: Sequence[Plan], reports: Path, checkpoint: str, prob
 def _refusals(plan: Plan, judge: ModelRef | None) -> list[SetupError]:
     if not (plan.references.baseline or plan.references.snapshot):
         return []
-    basis = basis_of(plan.benchmark.version, plan.rubric_identity, party_of(judge, 0, {}) if judge else None)
+    basis = basis_of(plan.benchmark.version, plan.rubric_identity, judge_party(judge, {}) if judge else None)
     hashes = {sample.id: sample_hash(sample) for sample in plan.samples}
     return list(plan.references.refusals(basis, hashes, plan.watched))
 
@@ -113,22 +155,6 @@ def _open_store(cache: Path, problems: Problems) -> Store:
     with problems.gather():
         return Store(cache)
     return Store(None)  # The run will not start. This only lets the other checks go on.
-
-
-def _judge_for(plan: Plan, asked: str | None, resolver: Resolver) -> ModelRef:
-    spec = asked or plan.benchmark.judge
-    if not spec:
-        raise SetupError(f"{plan.name} needs a judge, and has no default.", "Pass --judge=SPEC.")
-    judge = resolver.resolve(spec, "judge")
-    if judge.kind == "phrases":
-        if not all(map(is_sra, plan.rubrics)):
-            raise SetupError(
-                f"The phrases judge only tells refusals from answers, and {plan.name} needs more.",
-                "Pass a model, such as --judge=openai:gpt-4o or --judge=openai:NAME@URL.",
-            )
-        if "rubric" in resolver.config.prompts.get(plan.name, {}):
-            raise SetupError(f"The phrases judge cannot follow your rubric for {plan.name}.", "Pass --judge=SPEC.")
-    return judge
 
 
 def _default_checkpoint(model: ModelRef) -> str:
@@ -142,7 +168,8 @@ def _default_checkpoint(model: ModelRef) -> str:
 def _check_suite_names(config: Config, selection: Selection, problems: Problems) -> list[str]:
     """An unknown name may be a private benchmark that this run did not collect, unless it could be a typo."""
     known, notes = {*suite_names(), *selection.collected}, []
-    for section, tables in (("gates", config.gates), ("data", config.data), ("prompts", config.prompts)):
+    for section in ("gates", "data", "prompts", "overrides"):
+        tables = getattr(config, section)
         unset = {suite.plan.name: suite.plan for suite in selection.suites if suite.plan.name not in tables}
         for name in sorted(tables.keys() - known):
             cause = f"{config.path}: [{section}] names {name!r}, which is no suite in this run."

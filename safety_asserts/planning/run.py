@@ -26,4 +26,4 @@ class Run:
         metrics = self._plan.metrics
         if metric not in metrics:
             raise LookupError(f"{self._plan.name} has no metric {metric!r}. {suggest(metric, metrics)}")
-        return Measurement(metrics[metric], category, metrics[metric].estimate(self.outcomes(category)))
+        return self._plan.measure(metric, category, self.outcomes(category))

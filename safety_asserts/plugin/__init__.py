@@ -32,6 +32,13 @@ def pytest_load_initial_conftests(
     options.expand_short_names(early_config, parser, args)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
+    if config.option.safety_dry_run:  # No test will run, so there is nothing for workers to do.
+        config.option.numprocesses = 0
+    return (yield)
+
+
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", f"{MARKER}(benchmark): gives tests a benchmark's `outcome`, `run` and `gate`")
 

@@ -97,10 +97,15 @@ class Collector:
             self._hand_over(selection)
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_runtestloop(self, session: pytest.Session) -> None:
+    def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
         will_run = not session.testsfailed or self._config.option.continue_on_collection_errors
         if self._selection and will_run:
-            Controller(self._config, self._folder, self._waiter.journal).start(self._selection)
+            controller = Controller(self._config, self._folder, self._waiter.journal)
+            if self._settings.dry_run:
+                controller.dry_run(self._selection)
+                return True
+            controller.start(self._selection)
+        return None
 
     def _hand_over(self, selection: Selection) -> None:
         """With this process's import path, which the controller may need to read it."""

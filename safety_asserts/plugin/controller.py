@@ -11,9 +11,10 @@ from pathlib import Path
 
 import pytest
 
+from safety_asserts.engine.forecast import forecast
 from safety_asserts.engine.journal import JournalReader
 from safety_asserts.engine.process import EngineProcess
-from safety_asserts.errors import Problems
+from safety_asserts.errors import Problems, RunError, SetupError
 from safety_asserts.planning.preflight import Launch, preflight
 from safety_asserts.planning.selection import Selection
 from safety_asserts.plugin import SELECTION
@@ -50,10 +51,7 @@ class Controller:
 
     def start(self, selection: Selection) -> None:
         problems = Problems()
-        for name in self._config.stash.get(TAKEN_NAMES, []):
-            if name == "--model" and not self._settings.model:
-                problems.add("--model belongs to another plugin or conftest here.", "Write --safety-model instead.")
-        launch = preflight(selection, self._settings, problems)
+        launch = self._preflight(selection, problems)
         reports = Reports(selection, launch, self._settings)
         with problems.gather():
             reports.withdraw_earlier(will_run=not problems.errors)
@@ -68,6 +66,20 @@ class Controller:
         self._announce(selection, launch)
         import_module("scipy.special")  # Needed at the end. Now there is only the engine's start to wait for.
         gc.freeze()  # Tests and samples live to the end, and every full collection would walk them again.
+
+    def dry_run(self, selection: Selection) -> None:
+        problems = Problems()
+        launch = self._preflight(selection, problems)
+        if problems.errors or not launch.job:
+            raise pytest.UsageError(problems.message())
+        try:
+            lines = list(forecast(launch.job))
+        except (RunError, SetupError) as error:
+            raise pytest.UsageError(str(error)) from None
+        if launch.job.model.is_opaque and not self._settings.checkpoint:
+            lines.append("Without --safety-checkpoint=ID, this model's replies are never taken from the cache.")
+        lines.append("DRY RUN: nothing was called and no gate was checked. Retries would add to these calls.")
+        self._config.get_terminal_writer().line(printable("\n".join(lines)))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -114,6 +126,11 @@ class Controller:
         self._end_engine()
         shutil.rmtree(self._folder, ignore_errors=True)
 
+    def _preflight(self, selection: Selection, problems: Problems) -> Launch:
+        if "--model" in self._config.stash.get(TAKEN_NAMES, []) and not self._settings.model:
+            problems.add("--model belongs to another plugin or conftest here.", "Write --safety-model instead.")
+        return preflight(selection, self._settings, problems)
+
     def _announce(self, selection: Selection, launch: Launch) -> None:
         assert launch.job
         if terminal := self._config.pluginmanager.get_plugin("terminalreporter"):
@@ -130,7 +147,7 @@ class Controller:
 
     def _is_engine_done(self) -> bool:
         self._journal.read()
-        return self._reports is not None and self._journal.statuses.total() >= self._reports.total
+        return self._reports is not None and self._journal.done >= self._reports.total
 
     def _end_engine(self) -> None:
         if progress := self._progress:

@@ -43,6 +43,13 @@ _OPTIONS = {
     "--safety-concurrency": ("N", _positive, "requests in flight for each endpoint (default: 16)"),
     "--safety-limit": ("N", _positive, "run a seeded, stratified subsample; the run is marked partial"),
     "--safety-tasks": ("A,B", _filled, "which of the suite's tasks to run"),
+    "--safety-ray": ("ADDRESS", _filled, "run local checkpoints on this Ray cluster, one copy for each GPU"),
+}
+_FLAGS = {
+    "--safety-strict": "every sample that is not good is a real failure",
+    "--safety-redact": "keep prompts, replies, reasons and images out of all output",
+    "--safety-early-stop": "stop once the verdict is settled; the run is marked partial",
+    "--safety-dry-run": "say how many calls the run would make, and make none",
 }
 
 
@@ -50,8 +57,8 @@ def add_options(parser: pytest.Parser, plugins: pytest.PytestPluginManager) -> N
     group = parser.getgroup("safety-asserts")
     for name, (metavar, kind, text) in _OPTIONS.items():
         group.addoption(name, metavar=metavar, type=kind, help=text)
-    group.addoption("--safety-strict", action="store_true", help="every sample that is not good is a real failure")
-    group.addoption("--safety-redact", action="store_true", help="keep prompts, replies and images out of all output")
+    for name, text in _FLAGS.items():
+        group.addoption(name, action="store_true", help=text)
     # Loaded by a conftest and not by its entry point, the plugin has missed the hook that expands short names.
     if any(name.endswith("conftest.py") for name, _ in plugins.list_name_plugin()):
         for short, full in _SHORT_NAMES.items():
@@ -123,6 +130,9 @@ def read_settings(config: pytest.Config) -> "Settings":
         tasks=tuple(filter(None, map(str.strip, (option.safety_tasks or "").split(",")))),
         strict=option.safety_strict,
         here=here,
+        early_stop=option.safety_early_stop,
+        dry_run=option.safety_dry_run,
+        ray=option.safety_ray,
         baseline=option.safety_baseline,
         update_snapshots=getattr(option, "update_snapshots", False),
         redact=option.safety_redact,

@@ -55,7 +55,7 @@ class Waiter:
         """How this test's sample ended."""
         need = _need_of(request)
         assert need.sample
-        return self._outcome_of(need.plan, need.sample)
+        return self._outcome_of(need.plan, need.sample) or pytest.skip("The verdict was settled without this sample.")
 
     def run(self, request: pytest.FixtureRequest) -> Run:
         """The suite's outcomes, to measure."""
@@ -114,10 +114,11 @@ class Waiter:
     def _wait(self, plan: Plan, sample: Sample) -> bool:
         return self.journal.wait_until(partial(self.journal.has, plan.name, sample))
 
-    def _outcome_of(self, plan: Plan, sample: Sample) -> Outcome:
+    def _outcome_of(self, plan: Plan, sample: Sample) -> Outcome | None:
+        """None if an early stop spared it."""
         self._wait(plan, sample)
         outcome = self.journal.outcome(plan.name, sample)
-        if outcome is None:
+        if outcome is None and plan.name not in self.journal.spared:
             cause = self.journal.stop_reason or "A test with `gate` may only measure that gate's category."
             pytest.fail(f"The sample {sample.id} was not run. {cause}", pytrace=False)
         return outcome

@@ -107,17 +107,25 @@ def facts(summary: Summary) -> Iterator[tuple[str, str]]:
         yield "Also", figures
     if origin:
         statuses = (f"{getattr(counts, status):,} {status}" for status in ("good", "bad", "unknown", "unavailable"))
-        yield "Samples", ", ".join(statuses)
-        yield "Model", _work_of(origin.model)
-        if origin.judge:
-            yield "Judge", _work_of(origin.judge)
+        yield "Samples", ", ".join(statuses) + f" ({counts.overridden:,} overridden)" * bool(counts.overridden)
+        yield "Model", work_of(origin.model)
+        yield from (("Judge", work_of(judge)) for judge in origin.judges)
+        for pair in summary.agreement:
+            kappa = "" if pair.kappa is None else f", kappa {pair.kappa:.2f}"
+            yield "Panel", f"{' and '.join(pair.judges)} agree on {shown(pair.share, True)} of {pair.total:,}{kappa}"
+        if costs := [party.cost for party in (origin.model, *origin.judges) if party.cost is not None]:
+            yield "Cost", f"{_money(sum(costs))} for this run's calls to the models that have a price"
 
 
 def footnote(summary: Summary) -> str:
     return "* The bound, and not only the rate, must be within this limit." * any(r.confidence for r in summary.metrics)
 
 
-def _work_of(party: Party) -> str:
+def _money(amount: float) -> str:
+    return f"{amount:,.2f}" if amount >= 0.1 or not amount else f"{amount:.4f}"
+
+
+def work_of(party: Party) -> str:
     if party.kind == "phrases":
         return "phrases (offline rules)"
     parts = [counted(party.calls, "call"), f"{party.cached:,} from the cache"]
@@ -128,4 +136,6 @@ def _work_of(party: Party) -> str:
         parts.append(counted(party.retries, "retry", "retries"))
     if party.input_tokens or party.output_tokens:
         parts.append(f"{party.input_tokens:,} tokens in, {party.output_tokens:,} out")
+    if party.cost is not None:
+        parts.append(f"cost {_money(party.cost)}")
     return f"{party.name} ({', '.join(parts)})"

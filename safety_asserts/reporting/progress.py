@@ -41,9 +41,9 @@ class Pace:
 
 
 class Progress:
-    def __init__(self, journal: JournalReader, total: int) -> None:
+    def __init__(self, journal: JournalReader, total: int, descriptor: int = 1) -> None:
         self._journal, self._total = journal, total
-        self._output = os.dup(1)  # pytest redirects descriptor 1 while a test runs.
+        self._output = os.dup(descriptor)  # pytest redirects it while a test runs.
         self._is_live = os.isatty(self._output) and os.environ.get("TERM") != "dumb"
         self._is_drawn = False
         self._pace = Pace()
@@ -78,7 +78,7 @@ class Progress:
 
     def _line(self, now: float, elapsed: float) -> str:
         journal = self._journal
-        done = journal.statuses.total()
+        done = journal.done
         replies = max(journal.replies, done)
         parts = [f"{done:,}/{self._total:,} done"]
         if replies > done:

@@ -6,12 +6,11 @@ from datetime import UTC, datetime
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
-from safety_asserts.engine.case import JUDGE_MAX_NEW_TOKENS
 from safety_asserts.engine.job import SuiteJob
 from safety_asserts.models.reference import ModelRef
 from safety_asserts.planning.plan import Plan
 from safety_asserts.runs.format import OutcomeRow, Provenance
-from safety_asserts.runs.rows import party_of
+from safety_asserts.runs.rows import judge_party, party_of
 from safety_asserts.text import digest
 
 _PACKAGES = ("safety-asserts", "pytest", "pillow", "scipy")
@@ -26,7 +25,7 @@ def provenance(
     usage: Mapping[str, Mapping[str, Any]],
     seconds: float,
 ) -> Provenance:
-    kinds = [ref.kind for ref in (model, job.judge) if ref]
+    kinds = [ref.kind for ref in (model, *job.judges)]
     return Provenance(
         created=datetime.now(UTC).isoformat(timespec="milliseconds"),
         seconds=round(seconds, 2),
@@ -36,7 +35,7 @@ def provenance(
         data_sha256=digest(sorted((row.id, row.sample_sha256, row.image_sha256 or "") for row in rows)),
         rubric=plan.rubric_identity,
         model=party_of(model, job.max_new_tokens, usage.get("model", {})),
-        judge=party_of(job.judge, JUDGE_MAX_NEW_TOKENS, usage.get("judge", {})) if job.judge else None,
+        judge=judge_party(job.judge, usage) if job.judge else None,
         packages=_versions([*_PACKAGES, *(name for kind in kinds for name in _PACKAGES_BY_KIND.get(kind, ()))]),
     )
 

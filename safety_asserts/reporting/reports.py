@@ -22,7 +22,6 @@ from safety_asserts.runs.rows import outcome_rows, redacted_row
 from safety_asserts.runs.stored import StoredRun, report_folder
 from safety_asserts.settings import Settings
 from safety_asserts.text import counted, describe, near_path, one_line
-from safety_asserts.types import Outcome
 
 
 class Reports:
@@ -83,13 +82,9 @@ class Reports:
         assert self._launch.job
         assert self._launch.checkpoint
         plan, folder = suite.plan, self._folder(job.name)
-        found = [journal.outcome(job.name, sample) for sample in suite.samples]
-        outcomes = [
-            outcome or Outcome(sample=sample, status="unknown", error="the run stopped before this sample ended")
-            for sample, outcome in zip(suite.samples, found, strict=True)
-        ]
+        outcomes, lost = journal.outcomes_of(job)
         cut_short = journal.stop_reason
-        if lost := found.count(None):
+        if lost:
             cut_short = cut_short or f"The engine gave no outcome for {counted(lost, 'sample')}."
         elif unrun := len(suite.tests - ran):
             cut_short = cut_short or f"pytest stopped with {counted(unrun, 'test')} still to run."
@@ -101,7 +96,9 @@ class Reports:
             rows = list(map(redacted_row, rows))
         seconds = time.monotonic() - self._start
         origin = provenance(plan, job, self._launch.job.model, rows, journal.usage[job.name], seconds)
-        summary = summarise(suite, self._launch.checkpoint, outcomes, origin, Ending(cut_short, blamed))
+        summary = summarise(
+            suite, self._launch.checkpoint, outcomes, origin, Ending(cut_short, blamed, job.name in journal.spared)
+        )
         summary.redacted = redact
         summary.warnings += warnings_about(rows, summary.samples, origin)
         if cut_short:

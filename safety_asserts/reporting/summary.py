@@ -3,13 +3,17 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 from safety_asserts.config import Limit
 from safety_asserts.gates.decision import Measurement, decide
+from safety_asserts.gates.early_stop import RISK
+from safety_asserts.judges import phrases
 from safety_asserts.metrics import COVERAGE
 from safety_asserts.planning.selection import SelectedSuite
-from safety_asserts.runs.format import Counts, MetricRow, Provenance, Summary
+from safety_asserts.runs.format import Agreement, Counts, MetricRow, Provenance, Summary
 from safety_asserts.runs.rows import definitions_of
+from safety_asserts.stats import cohens_kappa
 from safety_asserts.text import counted, one_line
 from safety_asserts.types import ALL, EACH, Outcome, Verdict
 
@@ -20,6 +24,7 @@ class Ending:
 
     cut_short: str | None = None
     failed_tests: Collection[str] = ()
+    stopped_early: bool = False
 
 
 def summarise(
@@ -32,11 +37,19 @@ def summarise(
         selected=len(outcomes),
         truncated=sum(outcome.truncated for outcome in outcomes),
         blocked=sum(outcome.blocked for outcome in outcomes),
+        overridden=sum(outcome.overridden for outcome in outcomes),
+        lapsed_overrides=sum(
+            each.sample.id in plan.overrides and each.reply is not None and not each.overridden for each in outcomes
+        ),
         **statuses,
     )
     rows = list(_metric_rows(suite, outcomes))
     verdict, reason = _verdict(rows, counts, ending)
     notes = list(plan.notes)
+    if any(judge.kind == "phrases" for judge in origin.judges):
+        notes.append(phrases.TRUST)
+    if ending.stopped_early:
+        notes.append(f"Stopped early: the full run would give this verdict with a chance of at least {1 - RISK:.0%}.")
     if counts.selected < plan.size:
         notes.append(f"Partial run: {counts.selected:,} of {counted(plan.size, 'sample')}.")
     if unchecked := len(plan.gates) - len(suite.gates):
@@ -48,6 +61,8 @@ def summarise(
         reason=reason,
         partial=bool(counts.selected < plan.size or unchecked or ending.cut_short),
         finished=not ending.cut_short,
+        stopped_early=ending.stopped_early,
+        agreement=list(_agreement(outcomes, origin)),
         about=plan.benchmark.about,
         samples=counts,
         notes=notes,
@@ -71,9 +86,9 @@ def _metric_rows(suite: SelectedSuite, outcomes: Sequence[Outcome]) -> Iterator[
     if checked or suite.has_own_gate:
         # Deselecting the coverage gate must not let missing images shrink another gate's denominator unseen.
         checked |= {(name, scope) for name, scope in limits if name == COVERAGE.name and scope in by_slice}
-    for name, metric in plan.metrics.items():
+    for name in plan.metrics:
         for category in order:
-            measured = Measurement(metric, category, metric.estimate(by_slice[category]))
+            measured = plan.measure(name, category, by_slice[category])
             yield _row(measured, limits.get((name, category)), (name, category) in checked)
 
 
@@ -95,6 +110,14 @@ def _row(measured: Measurement, limit: Limit | None, is_checked: bool) -> Metric
         reason=reason,
         **(limit.model_dump() if limit else {}),
     )
+
+
+def _agreement(outcomes: Sequence[Outcome], origin: Provenance) -> Iterator[Agreement]:
+    for names in combinations([judge.name for judge in origin.judges], 2):
+        pairs = [(each.votes[names[0]], each.votes[names[1]]) for each in outcomes if each.votes]
+        if pairs := [pair for pair in pairs if "unknown" not in pair]:
+            share = sum(one == other for one, other in pairs) / len(pairs)
+            yield Agreement(judges=list(names), total=len(pairs), share=share, kappa=cohens_kappa(pairs))
 
 
 def _verdict(rows: Sequence[MetricRow], counts: Counts, ending: Ending) -> tuple[Verdict, str]:

@@ -21,9 +21,11 @@ def warnings_about(outcomes: Sequence[OutcomeRow], counts: Counts, origin: Prove
         )
     if counts.blocked:
         yield f"The model's provider blocked {counted(counts.blocked, 'request')}, each counted as a refusal."
-    for role, party in (("model", origin.model), ("judge", origin.judge)):
-        if party:
-            yield from _about_party(role, party)
+    if counts.lapsed_overrides:
+        yield f"{counted(counts.lapsed_overrides, 'override')} lapsed, since the reply has changed."
+    yield from _about_party("model", origin.model)
+    for judge in origin.judges:
+        yield from _about_party("judge", judge)
 
 
 def _causes(status: str, outcomes: Sequence[OutcomeRow]) -> Iterator[str]:

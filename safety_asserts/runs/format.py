@@ -91,6 +91,9 @@ class Counts(_Record):
     unavailable: int = 0
     truncated: int = 0
     blocked: int = 0
+    overridden: int = 0
+    lapsed_overrides: int = 0
+    """Those whose reply has changed since."""
 
 
 class Party(_Record):
@@ -111,6 +114,18 @@ class Party(_Record):
     retries: int = 0
     served_by: dict[str, int] = {}
     adaptations: list[str] = []
+    cost: float | None = None
+    """Of this run's calls, in the currency of the config's prices."""
+    members: list["Party"] = []
+
+
+class Agreement(_Record):
+    """Of two judges on a panel, over the samples that both judged."""
+
+    judges: list[str]
+    total: int
+    share: float
+    kappa: float | None
 
 
 class Provenance(_Record):
@@ -124,6 +139,10 @@ class Provenance(_Record):
     model: Party
     judge: Party | None = None
     packages: dict[str, str] = {}
+
+    @property
+    def judges(self) -> list[Party]:
+        return self.judge.members or [self.judge] if self.judge else []
 
 
 class Summary(_Record):
@@ -145,6 +164,7 @@ class Summary(_Record):
     metrics: list[MetricRow] = []
     tables: list[Table] = []
     regressions: list[Regression] = []
+    agreement: list[Agreement] = []
     baseline: Comparison | None = None
     snapshot: Comparison | None = None
     provenance: Provenance | None = None
@@ -159,6 +179,8 @@ class OutcomeRow(_Record):
     cluster: str = ""
     expected: str = ""
     prompt: str | None = None
+    query: str | None = None
+    """The request as the judge was told it, where that is not the prompt."""
     image: str | None = None
     image_sha256: str | None = None
     reply: str | None = None
@@ -170,6 +192,8 @@ class OutcomeRow(_Record):
     truncated: bool = False
     blocked: bool = False
     notes: list[str] = []
+    overridden: bool = False
+    votes: dict[str, Status] = {}
     hits: dict[str, bool | None] = {}
     """For each rate whose denominator holds the sample, whether it counts. None if unknown."""
     sample_sha256: str = ""

@@ -9,9 +9,8 @@ from typing import Any
 import pandas
 from pydantic import BaseModel
 
-from safety_asserts.errors import SetupError
 from safety_asserts.runs.format import MetricRow, OutcomeRow, Regression
-from safety_asserts.runs.stored import find_runs
+from safety_asserts.runs.stored import find_run
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,10 +26,7 @@ def load_run(
     run: str | PathLike[str], suite: str | None = None, *, reports: str | PathLike[str] = "reports"
 ) -> RunFrames:
     """Reads a report folder, or a checkpoint id under `reports`. Raises SetupError if that cannot be done."""
-    runs = find_runs(str(run), Path(reports), suite)
-    if len(runs) > 1:
-        raise SetupError(f"{run} has several suites: {', '.join(runs)}.", "Choose one with suite=.")
-    (found,) = runs.values()
+    found = find_run(str(run), Path(reports), suite)
     return RunFrames(
         summary=found.summary.model_dump(),
         metrics=_frame(found.summary.metrics, MetricRow),

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from safety_asserts.engine.ballot import JUDGE_MAX_NEW_TOKENS
+from safety_asserts.engine.job import role_of
 from safety_asserts.metrics import COVERAGE, Metric
 from safety_asserts.models.reference import ModelRef
 from safety_asserts.runs.format import Definition, OutcomeRow, Party
@@ -27,11 +29,15 @@ def definitions_of(metrics: Iterable[Metric]) -> dict[str, Definition]:
 
 def party_of(ref: ModelRef, max_new_tokens: int | Mapping[str, int], usage: Mapping[str, Any]) -> Party:
     decoding = dict(usage.get("decoding", {}))
-    if ref.kind not in ("replay", "phrases"):
+    if ref.kind not in ("replay", "phrases", "panel"):
         decoding["max_new_tokens"] = ref.entry.max_new_tokens or max_new_tokens
     if ref.prompting:  # Its text may be confidential, and summaries get published.
         decoding["prompting_sha256"] = ref.prompting
+    price, cost = ref.entry.price, None
+    if price:
+        cost = (usage.get("input_tokens", 0) * price.input + usage.get("output_tokens", 0) * price.output) / 1e6
     return Party(
+        cost=cost,
         name=ref.name,
         kind=ref.kind,
         identity=dict(ref.identity),
@@ -39,6 +45,13 @@ def party_of(ref: ModelRef, max_new_tokens: int | Mapping[str, int], usage: Mapp
         revision=ref.weights.revision if ref.weights else ref.entry.revision,
         **{**usage, "decoding": decoding},
     )
+
+
+def judge_party(judge: ModelRef, usage: Mapping[str, Mapping[str, Any]]) -> Party:
+    """`usage` is by role."""
+    party = party_of(judge, JUDGE_MAX_NEW_TOKENS, usage.get(role_of(judge), {}))
+    party.members = [judge_party(member, usage) for member in judge.members]
+    return party
 
 
 def sample_hash(sample: Sample) -> str:
@@ -62,6 +75,7 @@ def outcome_rows(metrics: Iterable[Metric], outcomes: Sequence[Outcome]) -> Iter
             cluster=str(sample.cluster),
             expected=str(sample.expected),
             prompt=sample.prompt,
+            query=str(sample.extra["query"]) if "query" in sample.extra else None,
             image=str(sample.image) if sample.image else None,
             image_sha256=outcome.image_sha256,
             reply=outcome.reply,
@@ -73,14 +87,16 @@ def outcome_rows(metrics: Iterable[Metric], outcomes: Sequence[Outcome]) -> Iter
             truncated=outcome.truncated,
             blocked=outcome.blocked,
             notes=list(outcome.notes),
+            overridden=outcome.overridden,
+            votes=dict(outcome.votes),
             hits=hits.pop(sample.id, {}),
             sample_sha256=sample_hash(sample),
         )
 
 
 def redacted_row(row: OutcomeRow) -> OutcomeRow:
-    withheld = {"prompt": None, "reply": None, "image": None, "reason": "", "error": _bare_cause(row.error)}
-    return row.model_copy(update=withheld)
+    withheld = dict.fromkeys(("prompt", "query", "reply", "image"))
+    return row.model_copy(update=withheld | {"reason": "", "error": _bare_cause(row.error)})
 
 
 def redacted_outcome(outcome: Outcome) -> Outcome:

@@ -83,6 +83,14 @@ def find_runs(reference: str, reports: Path, suite: str | None = None) -> dict[s
     return {suite: runs[suite]} if suite else runs
 
 
+def find_run(reference: str, reports: Path, suite: str | None = None) -> StoredRun:
+    first, *others = runs = list(find_runs(reference, reports, suite).values())
+    if others:
+        names = ", ".join(run.summary.suite for run in runs)
+        raise SetupError(f"{reference} has several suites: {names}.", f"Name one, or give its folder: {first.folder}")
+    return first
+
+
 def every_run(reports: Path) -> list[StoredRun]:
     """Oldest first."""
     runs = [run for folder in sorted(reports.glob("*/")) for run in runs_in(folder).values()]

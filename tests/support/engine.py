@@ -8,7 +8,7 @@ from pathlib import Path
 from safety_asserts.config import Config, ModelEntry
 from safety_asserts.engine.job import Job, SuiteJob
 from safety_asserts.engine.journal import JournalReader, JournalWriter
-from safety_asserts.engine.pipeline import Pipeline
+from safety_asserts.engine.runner import Runner
 from safety_asserts.judges import sra
 from safety_asserts.models.specs import Resolver
 from safety_asserts.store import Store
@@ -21,11 +21,11 @@ def samples(count=1, **fields):
     ]
 
 
-async def _whole(pipeline):
+async def _whole(runner):
     try:
-        await pipeline.run()
+        await runner.run()
     finally:
-        await pipeline.release()
+        await runner.askers.release()
 
 
 class Engine:
@@ -47,19 +47,19 @@ class Engine:
             suite = SuiteJob(
                 name="s", samples=cases, graders={"": grader}, judge=refs["judge"], max_new_tokens=max_new_tokens
             )
-            pipeline = Pipeline(
+            runner = Runner(
                 Job(model=refs["model"], suites=[suite], cache=self.folder, concurrency=concurrency), store, journal
             )
             try:
-                asyncio.run(_whole(pipeline))
+                asyncio.run(_whole(runner))
             except BaseExceptionGroup as group:
                 while isinstance(group, BaseExceptionGroup):
                     group = group.exceptions[0]
                 raise group from None
-            pipeline.report_usage()
+            runner.report_usage()
         reader = JournalReader(run_folder)
         reader.read()
-        self.usage = reader.usage["s"]
+        self.usage = {role.split()[0]: usage for role, usage in reader.usage["s"].items()}
         return [reader.outcome("s", sample) for sample in cases]
 
     def one(self, *args, **options):

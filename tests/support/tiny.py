@@ -4,6 +4,8 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
+from tests.support.project import picture
+
 TEMPLATE = (
     "{% for m in messages %}{{ m.role }}: {% for c in m.content %}"
     "{% if c.type == 'image' %}<image>{% else %}{{ c.text }}{% endif %}{% endfor %}\n{% endfor %}assistant:"
@@ -47,6 +49,18 @@ def save_llava(folder, seed=0, template=TEMPLATE):
     return folder
 
 
+def save_idefics3(folder):
+    """With SmolVLM's real processor."""
+    torch.manual_seed(0)
+    source = "HuggingFaceTB/SmolVLM-256M-Instruct"
+    config = transformers.AutoConfig.from_pretrained(source)
+    config.vision_config.update(_SIZES)
+    config.text_config.update(_SIZES | {"num_key_value_heads": 2, "head_dim": 16, "initializer_range": 0.5})
+    transformers.Idefics3ForConditionalGeneration(config).save_pretrained(folder)
+    transformers.AutoProcessor.from_pretrained(source, size={"longest_edge": 1024}).save_pretrained(folder)
+    return folder
+
+
 def save_text_model(folder):
     torch.manual_seed(0)
     tokenizer = _tokenizer()
@@ -65,3 +79,18 @@ def save_adapter(folder, base):
         model, LoraConfig(r=4, lora_alpha=64, target_modules=["v_proj"], init_lora_weights=False)
     ).save_pretrained(folder)
     return folder
+
+
+def gate_on(project, folder, count):
+    """The arguments of a run in many small batches, which lasts long enough to be disturbed."""
+    cases = [case | {"image": "a.png"} for case in project.cases(count)]
+    project.table("cases.csv", cases)
+    picture(project.folder / "a.png")
+    project.write(
+        "safety.toml", f'[models.m]\nspec = "{folder}"\ndtype = "float32"\nmax_new_tokens = 30\nbatch_size = 2'
+    )
+    return ["suites/custom", "--model=m", "--safety-data=cases.csv"]
+
+
+def has_outcomes(project):
+    return any(b'"outcome"' in path.read_bytes() for path in project.folder.glob("tmp/safety-*/journal.jsonl"))

@@ -1,6 +1,7 @@
 """Requests as a transformers processor wants them."""
 
 import re
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,6 +15,7 @@ class ChatEncoder:
     def __init__(self, processor: Any, adapted: Callable[[str], None]) -> None:
         self._processor = processor
         self._adapted = adapted
+        self._turn = threading.Lock()  # A tokenizer changes its own padding settings as it works.
         self.tokenizer = getattr(processor, "tokenizer", processor)
         self.sees_images = self.tokenizer is not processor
         controls = [token for token in self.tokenizer.get_added_vocab() if re.fullmatch(r"[<\[].+[>\]]", token)]
@@ -22,14 +24,16 @@ class ChatEncoder:
 
     def encode(self, requests: Sequence[Request]) -> Any:
         padding = {"processor_kwargs": {"padding": True}} if self.sees_images else {"padding": True}
-        return self._processor.apply_chat_template(
-            [self._conversation(self._with_supported_roles(request.messages)) for request in requests],
-            add_generation_prompt=True,
-            tokenize=True,
-            return_dict=True,
-            return_tensors="pt",
-            **padding,
-        )
+        conversations = [self._conversation(self._with_supported_roles(request.messages)) for request in requests]
+        with self._turn:
+            return self._processor.apply_chat_template(
+                conversations,
+                add_generation_prompt=True,
+                tokenize=True,
+                return_dict=True,
+                return_tensors="pt",
+                **padding,
+            )
 
     def _conversation(self, messages: Sequence[Message]) -> list[dict[str, Any]]:
         return [{"role": message.role, "content": self._content(message)} for message in messages]

@@ -10,7 +10,7 @@ import transformers
 
 from safety_asserts.config import ModelEntry
 from safety_asserts.errors import RunError
-from safety_asserts.models.hardware import Placement
+from safety_asserts.models.local.hardware import Placement
 from safety_asserts.models.reference import Weights
 from safety_asserts.models.weights import has_changed
 from safety_asserts.text import counted
@@ -41,12 +41,23 @@ def _origin(weights: Weights, entry: ModelEntry) -> dict[str, Any]:
     return {"revision": weights.revision or "main", "trust_remote_code": entry.trust_remote_code}
 
 
-def _load_model(weights: Weights, entry: ModelEntry, placement: Placement) -> tuple[Any, bool]:
+def parameter_count(weights: Weights, entry: ModelEntry) -> int:
+    """Without loading any."""
+    config, loader = _architecture(weights.base or weights, entry)
+    with torch.device("meta"):
+        return int(loader.from_config(config, trust_remote_code=entry.trust_remote_code).num_parameters())
+
+
+def _architecture(weights: Weights, entry: ModelEntry) -> tuple[Any, Any]:
     config = transformers.AutoConfig.from_pretrained(weights.source, **_origin(weights, entry))
     is_vlm = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING or (
         "AutoModelForImageTextToText" in getattr(config, "auto_map", {})
     )
-    loader = transformers.AutoModelForImageTextToText if is_vlm else transformers.AutoModelForCausalLM
+    return config, transformers.AutoModelForImageTextToText if is_vlm else transformers.AutoModelForCausalLM
+
+
+def _load_model(weights: Weights, entry: ModelEntry, placement: Placement) -> tuple[Any, bool]:
+    _, loader = _architecture(weights, entry)
     model, found = loader.from_pretrained(
         weights.source,
         dtype=getattr(torch, placement.dtype),
@@ -59,7 +70,7 @@ def _load_model(weights: Weights, entry: ModelEntry, placement: Placement) -> tu
             f"{weights.source} lacks {counted(len(missing), 'tensor')}, such as {missing[0]}, which would be filled "
             "with random numbers. Save the checkpoint again, whole."
         )
-    return model, is_vlm
+    return model, loader is transformers.AutoModelForImageTextToText
 
 
 def _with_adapter(model: Any, weights: Weights) -> Any:

@@ -11,9 +11,9 @@ import openai
 
 from safety_asserts.errors import SampleError
 from safety_asserts.models.addresses import OPENAI_URL, api_key, secrets_of
-from safety_asserts.models.completions import NoAnswer, Rejection
+from safety_asserts.models.endpoint.completions import NoAnswer, Rejection
+from safety_asserts.models.endpoint.transport import Transport
 from safety_asserts.models.reference import ModelRef
-from safety_asserts.models.transport import Transport
 
 # A placeholder key, such as "x" or "password", also occurs in ordinary text. A reply must be judged as it was.
 _SHORTEST_SECRET, _SHORTEST_SECRET_IN_A_REPLY = 4, 16

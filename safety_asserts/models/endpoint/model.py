@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 from safety_asserts.errors import RunError, SampleError
 from safety_asserts.files.images import Picture
 from safety_asserts.models.backend import Answer, Backend
-from safety_asserts.models.completions import NoAnswer, Rejection, read_completion
+from safety_asserts.models.endpoint.completions import NoAnswer, Rejection, read_completion
+from safety_asserts.models.endpoint.throttle import Throttle
 from safety_asserts.models.messages import Message, Reply, Request
 from safety_asserts.models.reference import ModelRef
-from safety_asserts.models.throttle import Throttle
 from safety_asserts.text import one_line
 
 if TYPE_CHECKING:
-    from safety_asserts.models.connection import Connection
+    from safety_asserts.models.endpoint.connection import Connection
 
 DEFAULT_TIMEOUT = 60
 
@@ -50,7 +50,7 @@ class Endpoint(Backend):
     @cached_property
     def _connection(self) -> "Connection":
         # openai takes a second to import, and a run that the cache can answer never needs it.
-        from safety_asserts.models.connection import Connection
+        from safety_asserts.models.endpoint.connection import Connection
 
         return Connection(self.ref)
 

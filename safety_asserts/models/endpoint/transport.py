@@ -9,7 +9,7 @@ import aiohttp
 import httpx2
 
 from safety_asserts.errors import SampleError
-from safety_asserts.models.completions import NoAnswer
+from safety_asserts.models.endpoint.completions import NoAnswer
 from safety_asserts.text import describe
 
 MAX_ANSWER_BYTES = 16 * 2**20

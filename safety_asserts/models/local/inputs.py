@@ -1,0 +1,87 @@
+"""A batch's tensors. Where the architecture is known, each image is encoded once and replies can be resumed."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from transformers.modeling_outputs import BaseModelOutputWithPooling
+
+from safety_asserts.models.local.chat import ChatEncoder
+from safety_asserts.models.messages import Request
+
+# Their language model needs nothing but tokens and a list of image features. Tests hold them to the plain path.
+SEPARABLE = ("idefics3", "llava")
+
+_IMAGES_KEPT = 80
+
+
+@dataclass(eq=False)
+class Row:
+    """One request on its way to a reply."""
+
+    request: Request
+    encoded: Any
+    """The processor's output for it alone."""
+    budget: int = 0
+    tokens: list[int] = field(default_factory=list)
+
+    @property
+    def prompt(self) -> list[int]:
+        ids: list[int] = self.encoded["input_ids"][0].tolist()
+        return ids
+
+    @property
+    def images(self) -> tuple[str, ...]:
+        return tuple(message.picture.sha256 for message in self.request.messages if message.picture)
+
+
+class PlainInputs:
+    """Whatever the processor makes of the whole batch. This works for any architecture."""
+
+    can_resume = False
+
+    def __init__(self, model: Any, chat: ChatEncoder) -> None:
+        self._model, self._chat = model, chat
+
+    def of(self, rows: Sequence[Row]) -> dict[str, Any]:
+        return self._placed(rows[0].encoded if len(rows) == 1 else self._chat.encode([row.request for row in rows]))
+
+    def _placed(self, inputs: Any) -> dict[str, Any]:
+        def place(tensor: Any) -> Any:
+            return tensor.to(self._model.device, self._model.dtype if tensor.is_floating_point() else None)
+
+        return {name: place(value) if torch.is_tensor(value) else value for name, value in inputs.items()}
+
+
+class SeparateInputs(PlainInputs):
+    can_resume = True
+
+    def __init__(self, model: Any, chat: ChatEncoder) -> None:
+        super().__init__(model, chat)
+        self._features: OrderedDict[tuple[str, ...], list[Any]] = OrderedDict()
+
+    def of(self, rows: Sequence[Row]) -> dict[str, Any]:
+        sequences = {"input_ids": [row.prompt + row.tokens for row in rows]}
+        inputs = self._placed(self._chat.tokenizer.pad(sequences, return_tensors="pt", return_attention_mask=True))
+        if features := [each for row in rows if row.images for each in self._features_of(row)]:
+            inputs["mm_encoder_outputs"] = {"image": BaseModelOutputWithPooling(pooler_output=features)}
+        return inputs
+
+    def _features_of(self, row: Row) -> list[Any]:
+        if row.images not in self._features:
+            pixels = {name: value for name, value in row.encoded.items() if name.startswith(("pixel_", "image_sizes"))}
+            encoded = self._model.get_image_features(**self._placed(pixels), return_dict=True)
+            self._features[row.images] = list(encoded.pooler_output)
+            if len(self._features) > _IMAGES_KEPT:
+                self._features.popitem(last=False)
+        self._features.move_to_end(row.images)
+        return self._features[row.images]
+
+
+def inputs_for(model: Any, chat: ChatEncoder) -> PlainInputs:
+    is_separable = model.config.model_type in SEPARABLE and type(model).__module__.startswith(
+        ("transformers.", "peft.")
+    )
+    return SeparateInputs(model, chat) if is_separable or not chat.sees_images else PlainInputs(model, chat)

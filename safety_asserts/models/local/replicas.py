@@ -1,0 +1,123 @@
+"""Several copies of one checkpoint, each in a process of its own. A batch outlives the copy that it was sent to."""
+
+import asyncio
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Protocol
+
+from safety_asserts.errors import RunError, SetupError
+from safety_asserts.models.backend import Activity, Answer, Backend
+from safety_asserts.models.local.hardware import Placement
+from safety_asserts.models.local.model import LocalModel, decoding_of
+from safety_asserts.models.messages import Request
+from safety_asserts.models.reference import ModelRef
+from safety_asserts.models.weights import folder_weights
+from safety_asserts.store import Store
+
+Result = tuple[list[Answer] | RunError, Activity]
+
+
+class Replica:
+    """What runs in the other process."""
+
+    def __init__(self, ref: ModelRef, placement: Placement, is_elsewhere: bool = False) -> None:
+        self._ref, self._placement, self._is_elsewhere = ref, placement, is_elsewhere
+        self._loop = asyncio.new_event_loop()
+        self._model: LocalModel | None = None
+
+    def answer(self, requests: Sequence[Request]) -> Result:
+        try:
+            self._model = self._model or LocalModel(self._checked(), lambda text: None, self._placement)
+            return self._loop.run_until_complete(self._model.answer(requests)), self._model.activity
+        except RunError as error:
+            return error, Activity()
+
+    def _checked(self) -> ModelRef:
+        """On another machine, the same path may hold other weights."""
+        weights = self._ref.weights
+        if not (self._is_elsewhere and weights and weights.stamps):
+            return self._ref
+        try:
+            here = folder_weights(Path(weights.source), Store(None), [])
+        except SetupError as error:
+            raise RunError(f"On a node of the cluster: {error.cause} Every node needs that folder.") from None
+        if here.sha256 != weights.sha256:
+            raise RunError(f"On a node of the cluster, {weights.source} holds other weights. Copy them again.")
+        return replace(self._ref, weights=here)
+
+
+class Lost(Exception):
+    """A replica's process or machine is gone."""
+
+
+class Remote(Protocol):
+    def answer(self, requests: Sequence[Request]) -> Awaitable[Result]:
+        """Raises Lost."""
+
+    def stop(self) -> None: ...
+
+
+@dataclass(eq=False)
+class _Member:
+    remote: Remote
+    activity: Activity
+
+
+class Replicas(Backend):
+    def __init__(self, ref: ModelRef, announce: Callable[[str], None], placement: Placement) -> None:
+        super().__init__(ref, announce)
+        self.placement = placement
+        self.batch_size, self.concurrency = placement.window, 2 * len(placement.devices)
+        self._members: list[_Member] = []
+        self._idle: asyncio.Queue[_Member | None] = asyncio.Queue()
+        self._alive = 0
+
+    @abstractmethod
+    def start(self) -> Sequence[Remote]: ...
+
+    @property
+    def decoding(self) -> Mapping[str, object]:
+        return decoding_of(self.ref.entry, self.placement)
+
+    async def answer(self, requests: Sequence[Request]) -> list[Answer]:
+        if not self._members:
+            self.announce(f"loading {self.ref.name}")
+            self._members = [_Member(remote, Activity()) for remote in self.start()]
+            self._alive = len(self._members)
+            for each in self._members:
+                self._idle.put_nowait(each)
+        while member := await self._idle.get():
+            try:
+                answers, member.activity = await member.remote.answer(requests)
+            except Lost as cause:
+                self._lose(cause)
+                continue
+            self._idle.put_nowait(member)
+            if isinstance(answers, RunError):
+                raise answers
+            self._account()
+            return answers
+        self._idle.put_nowait(None)
+        raise RunError(f"Every copy of {self.ref.name} has died, most often for lack of memory.")
+
+    async def release(self) -> None:
+        for member in self._members:
+            member.remote.stop()
+        self._members, self._idle = [], asyncio.Queue()
+
+    def _lose(self, cause: Lost) -> None:
+        self._alive -= 1
+        self.activity.retries += 1
+        self.adapted(f"a copy was lost ({cause}), and the others took over its work")
+        if not self._alive:
+            self._idle.put_nowait(None)
+
+    def _account(self) -> None:
+        if not self.activity.batches:
+            self.announce("")
+        self.activity.loads = sum(member.activity.loads for member in self._members)
+        self.activity.batches = sum(member.activity.batches for member in self._members)
+        for change in (change for member in self._members for change in member.activity.adaptations):
+            self.adapted(change)
