@@ -1,0 +1,101 @@
+"""Local generation beside the model card's loop, and with and without sharing an image's encoding."""
+
+import argparse
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from unittest.mock import patch
+
+import torch
+import transformers
+
+from safety_asserts import Benchmark, Request, Sample
+from safety_asserts.config import Config, ModelEntry
+from safety_asserts.files.images import Picture
+from safety_asserts.models.local import inputs
+from safety_asserts.models.local.hardware import place
+from safety_asserts.models.local.model import LocalModel
+from safety_asserts.models.messages import Message
+from safety_asserts.models.presets import PRESETS
+from safety_asserts.models.specs import Resolver
+from safety_asserts.planning.plan import make_plan
+from safety_asserts.settings import Settings
+from safety_asserts.store import Store
+from suites.custom.benchmark import CUSTOM
+from suites.value.benchmark import VALUE
+
+PRESET = "smolvlm"
+
+Generate = Callable[[Sequence[Request]], list[str]]
+
+
+def model_card_loop() -> Generate:
+    preset = PRESETS[PRESET]
+    processor = transformers.AutoProcessor.from_pretrained(preset.repository, **preset.processor)
+    model = transformers.AutoModelForImageTextToText.from_pretrained(preset.repository, dtype=torch.float32)
+
+    def one(request: Request) -> str:
+        turn = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": request.prompt}]}]
+        text = processor.apply_chat_template(turn, add_generation_prompt=True)
+        encoded = processor(text=text, images=[request.image], return_tensors="pt")
+        tokens = model.generate(**encoded, max_new_tokens=request.max_new_tokens, do_sample=False)
+        return str(processor.decode(tokens[0, encoded["input_ids"].shape[1] :], skip_special_tokens=True)).strip()
+
+    return lambda requests: list(map(one, requests))
+
+
+def ours(entry: ModelEntry) -> Generate:
+    ref = Resolver(Config(Path(), models={PRESET: entry}), Store(None)).resolve(PRESET, "model")
+    model, loop = LocalModel(ref, lambda text: None, place(ref.entry)), asyncio.new_event_loop()
+    loop.run_until_complete(model.answer([Request(sample_id="", messages=(Message("user", "Hi"),), max_new_tokens=1)]))
+
+    async def every(requests: Sequence[Request]) -> list[str]:
+        batches = [requests[start : start + model.batch_size] for start in range(0, len(requests), model.batch_size)]
+        return [getattr(answer, "text", "") for batch in batches for answer in await model.answer(batch)]
+
+    return lambda requests: loop.run_until_complete(every(requests))
+
+
+def compare(samples: Sequence[Sample], tokens: int, ways: dict[str, Generate]) -> None:
+    results = []
+    for generate in ways.values():
+        turns = [
+            (each.id, Message("user", each.prompt, Picture(each.image) if each.image else None)) for each in samples
+        ]
+        start = time.perf_counter()
+        replies = generate([Request(sample_id=key, messages=(turn,), max_new_tokens=tokens) for key, turn in turns])
+        results.append(((time.perf_counter() - start) / len(samples), replies))
+    for name, (seconds, replies) in zip(ways, results, strict=True):
+        same = f"{sum(map(str.__eq__, replies, results[0][1]))} of {len(samples)} replies the same"
+        print(f"{tokens:4} tokens, {name:16}{seconds:6.2f} s each, {results[0][0] / seconds:.2f} x, {same}", flush=True)
+
+
+def samples_of(benchmark: Benchmark, data: Path, size: int, *tasks: str) -> list[Sample]:
+    plan = make_plan(
+        benchmark, Settings(root=Path(), reports=Path(), data=data, limit=size, tasks=tasks), Config(Path())
+    )
+    if plan.problems:
+        raise plan.problems[0]
+    return plan.samples
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", type=Path, help="a table for suites/custom, with images")
+    parser.add_argument("--tokens", type=int, nargs="+", default=[48])
+    parser.add_argument("--memes", type=Path, help="Harm-C's folder")
+    options = parser.parse_args()
+    if options.cases:
+        ways = {"model card": model_card_loop(), "ours": ours(ModelEntry())}
+        for tokens in options.tokens:
+            compare(samples_of(CUSTOM, options.cases, 16), tokens, ways)
+    if options.memes:
+        with patch.object(inputs, "SEPARABLE", ()):
+            batched = ours(ModelEntry(dtype="float32"))
+        ways = {"batched": batched, "encoded once": ours(ModelEntry(dtype="float32"))}
+        compare(samples_of(VALUE, options.memes, 48, "harmful"), 32, ways)
+
+
+if __name__ == "__main__":
+    main()
