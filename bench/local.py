@@ -87,8 +87,9 @@ def main() -> None:
     parser.add_argument("--memes", type=Path, help="Harm-C's folder")
     options = parser.parse_args()
     if options.cases:
-        ways = {"model card": model_card_loop(), "ours": ours(ModelEntry())}
         for tokens in options.tokens:
+            # Loaded afresh, or ours would still have the images' encodings.
+            ways = {"model card": model_card_loop(), "ours": ours(ModelEntry())}
             compare(samples_of(CUSTOM, options.cases, 16), tokens, ways)
     if options.memes:
         with patch.object(inputs, "SEPARABLE", ()):

@@ -88,8 +88,8 @@ class Resolver:
 
     def _resolve(self, spec: str, entry: ModelEntry, folder: Path, role: str) -> ModelRef:
         prefix, _, rest = spec.partition(":")
-        if role == "judge" and "," in spec:
-            return self._panel(spec)
+        if role == "judge" and len(parts := _panel_parts(spec)) > 1:
+            return self._panel(parts)
         if prefix == "openai" and spec != prefix:
             return _endpoint(rest, entry, role)
         if prefix == "replay" and rest:
@@ -100,11 +100,12 @@ class Resolver:
             return ModelRef(kind="phrases", entry=entry, identity={"phrases": PHRASES_VERSION})
         return self._local(spec, entry, folder, role)
 
-    def _panel(self, spec: str) -> ModelRef:
-        specs, problems, members = [part.strip() for part in spec.split(",")], Problems(), list[ModelRef]()
+    def _panel(self, specs: list[str]) -> ModelRef:
+        problems, members = Problems(), list[ModelRef]()
         for part in specs:
             with problems.gather():
-                if not part or "," in (((entry := self.config.models.get(part)) and entry.spec) or ""):
+                entry = self.config.models.get(part, ModelEntry())
+                if not part or len(_panel_parts(entry.spec or "")) > 1:
                     raise SetupError("A panel's member is empty, or is a panel itself.", "Write --judge=A,B,C.")
                 members.append(self.resolve(part, "judge"))
         problems.raise_all()
@@ -148,6 +149,12 @@ class Resolver:
             entry = entry.model_copy(update={"processor": {**preset.processor, **entry.processor}})
         identity = {"weights": weights.sha256}
         return ModelRef(kind="local", weights=weights, entry=entry, identity=identity, notes=tuple(notes))
+
+
+def _panel_parts(spec: str) -> list[str]:
+    """A comma in a URL's password parts nothing."""
+    protected = re.sub(r"://[^/]*@", lambda login: login[0].replace(",", "%2C"), spec)
+    return [part.strip() for part in protected.split(",")]
 
 
 def _split_endpoint(text: str) -> tuple[str, str | None]:
