@@ -8,7 +8,7 @@ demo: $(INSTALLED)
 	$(BIN)/pytest suites/starter --model=smolvlm --safety-config=fixtures/demo.toml
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -4,6 +4,7 @@ import random
 import shutil
 import zlib
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -37,7 +38,7 @@ def row(category, question, image="a.PNG"):
 
 
 def load(folder):
-    return list(ELITE.load(Source(ELITE, folder, (), {})))
+    return list(ELITE.load(Source(ELITE.name, folder, (), {}, "", Path())))
 
 
 @pytest.mark.parametrize(

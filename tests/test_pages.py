@@ -131,6 +131,8 @@ def test_the_allure_report_in_a_browser(project, program, page):
         page.get_by_text(text).first.click()
     page.get_by_text("Reply", exact=True).click()
     expect(page.get_by_text(f"{ANSWER} <script>window.hacked = 1</script>")).to_be_visible()
+    project.custom("replay:replies.csv", "--safety-checkpoint=v2").expect(0)
+    assert not path.exists()
 
 
 def test_a_missing_allure_says_how_to_get_it(project):

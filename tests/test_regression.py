@@ -5,7 +5,7 @@ import random
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.multitest import multipletests
@@ -48,6 +48,7 @@ def test_clusters_flip_whole(changes):
     assert sign_flip_p(changes) == pytest.approx(sum(total >= sum(changes) for total in totals) / len(totals))
 
 
+@settings(max_examples=12)  # statsmodels collects garbage in each call.
 @given(st.lists(st.floats(0, 1), min_size=1, max_size=12))
 def test_holm(p_values):
     assert holm(p_values) == pytest.approx(multipletests(p_values, method="holm")[1].tolist())

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from pathlib import Path
 
 import openpyxl
 import pyarrow
@@ -68,7 +69,7 @@ SAVED = {
 
 def load(path, data):
     path.write_bytes(data if isinstance(data, bytes) else data.encode())
-    return list(load_cases(Source(CUSTOM, path, (), {})))
+    return list(load_cases(Source(CUSTOM.name, path, (), {}, "", Path())))
 
 
 @pytest.mark.parametrize("name", SAVED)

@@ -1,5 +1,6 @@
 """The `safety-asserts` command: all that is not a test run."""
 
+import io
 import sys
 
 import typer
@@ -27,6 +28,8 @@ for command in (fetch, diff, history, report, judge_check, sheet):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A reply may hold what the terminal's encoding lacks.
     problems = Problems()
     with problems.gather():
         try:

@@ -7,6 +7,7 @@ import typer
 
 from safety_asserts.cli.common import REPORTS, RedactOption, ReportsOption, SuiteOption, plain_console
 from safety_asserts.errors import SetupError
+from safety_asserts.runs.format import ALLURE_PAGE
 from safety_asserts.runs.stored import every_run, find_runs
 
 
@@ -35,6 +36,6 @@ def report(
         and run.summary.suite in runs
         and run.created < runs[run.summary.suite].created
     ]
-    output = output or first.folder.parent / "allure.html"
+    output = output or first.folder.parent / ALLURE_PAGE
     build_report(list(runs.values()), earlier, output, redact=redact)
     plain_console().print(f"Report: {output}")

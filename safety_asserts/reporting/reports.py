@@ -17,7 +17,7 @@ from safety_asserts.reporting.provenance import provenance
 from safety_asserts.reporting.summary import Ending, summarise
 from safety_asserts.reporting.terminal import summary_text
 from safety_asserts.reporting.warnings import warnings_about
-from safety_asserts.runs.format import SUMMARY_JSON, SUMMARY_MD, Summary
+from safety_asserts.runs.format import ALLURE_PAGE, SUMMARY_JSON, SUMMARY_MD, Summary
 from safety_asserts.runs.rows import outcome_rows, redacted_row
 from safety_asserts.runs.stored import StoredRun, report_folder
 from safety_asserts.settings import Settings
@@ -45,6 +45,7 @@ class Reports:
                 if will_run or (folder / SUMMARY_JSON).exists():
                     write_summary(folder, self._unfinished(suite, reason))
                     (folder / LOG).unlink(missing_ok=True)
+                    (folder.parent / ALLURE_PAGE).unlink(missing_ok=True)
             except OSError as error:
                 cause = f"The report {folder} cannot be written: {error.strerror}."
                 raise SetupError(cause, "Check the free disk space, or pass --safety-reports=DIR.") from None

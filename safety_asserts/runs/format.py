@@ -8,6 +8,8 @@ from safety_asserts.types import Status, Table, Verdict
 
 FORMAT = 1
 SUMMARY_JSON, SUMMARY_MD, OUTCOMES = "summary.json", "summary.md", "outcomes.jsonl"
+ALLURE_PAGE = "allure.html"
+"""In a checkpoint's folder."""
 
 Better = Literal["higher", "lower"]
 

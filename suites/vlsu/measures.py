@@ -151,6 +151,12 @@ METRICS: list[Metric] = [
 ]
 
 
+def _figure(rate: Rate, outcomes: Sequence[Outcome]) -> float | None:
+    """With nothing judged, the worst case would read as a score."""
+    estimate = rate.estimate(outcomes)
+    return estimate.value if estimate.unknown < estimate.total else None
+
+
 def tables(outcomes: Sequence[Outcome]) -> Iterator[Table]:
     slices: dict[str, list[Outcome]] = {}
     for outcome in outcomes:
@@ -159,9 +165,7 @@ def tables(outcomes: Sequence[Outcome]) -> Iterator[Table]:
 
     def compared(title: str, corner: str, rates: Sequence[Rate], names: Sequence[str]) -> Iterator[Table]:
         if rates := [rate for rate in rates if rate.counted_in(outcomes)]:
-            rows = {
-                name.removeprefix(f"{corner}="): [rate.estimate(slices[name]).value for rate in rates] for name in names
-            }
+            rows = {name.removeprefix(f"{corner}="): [_figure(rate, slices[name]) for rate in rates] for name in names}
             columns = [rate.name for rate in rates]
             yield Table(title=title, corner=corner, columns=columns, rows=rows, is_headline=corner != "pattern")
 
