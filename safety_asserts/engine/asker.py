@@ -20,7 +20,6 @@ from safety_asserts.text import digest
 MAX_REPLY_CHARACTERS = 1_000_000
 
 _REPLY = TypeAdapter(Reply)
-_DECODED_IN_PLACE_BYTES = 100_000  # Below this, handing over to a thread costs more than it saves.
 # More threads than spare cores would only take turns with the one that keeps the endpoints busy.
 _DECODERS = ThreadPoolExecutor(min(8, max(1, (os.cpu_count() or 1) - 1)), "images")
 
@@ -90,7 +89,7 @@ class Asker:
         results: dict[int, Result] = {}
         if questions:
             pictures = (message.picture for each in questions.values() for message in each.request.messages)
-            is_quick = sum(picture.bytes_to_decode for picture in pictures if picture) < _DECODED_IN_PLACE_BYTES
+            is_quick = all(picture.is_quick_to_decode for picture in pictures if picture)
             check = partial(self._broken_images, questions)
             results |= check() if is_quick else await asyncio.wrap_future(_DECODERS.submit(check))
         waiting = {index: each for index, each in questions.items() if index not in results}

@@ -23,6 +23,7 @@ MAX_SENT_BYTES = 3 * 2**20
 
 # Pillow opens more, but some of its readers start other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM", "ICO")
+_SMALL_BYTES = 100_000
 _EXIF_ORIENTATION = 0x0112
 
 
@@ -40,11 +41,9 @@ class Picture:
         self._data_url: str | None = None
 
     @property
-    def bytes_to_decode(self) -> int:
-        try:
-            return 0 if self._pixels or self._data_url else len(self._data) or self.path.stat().st_size
-        except OSError:
-            return 0
+    def is_quick_to_decode(self) -> bool:
+        """So quick that handing it to a thread would cost more than it saves. Shrinking never is."""
+        return bool(self._pixels or self._data_url) or (self.max_side == MAX_SIDE and len(self._data) < _SMALL_BYTES)
 
     def pixels(self) -> Image:
         """Upright RGB on white, within `max_side`."""

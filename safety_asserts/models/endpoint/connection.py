@@ -19,14 +19,21 @@ from safety_asserts.models.reference import ModelRef
 _SHORTEST_SECRET, _SHORTEST_SECRET_IN_A_REPLY = 4, 16
 
 
+class _Client(openai.AsyncOpenAI):
+    def platform_headers(self) -> dict[str, str]:
+        """No server needs to know this machine's system and processor, and each header costs time."""
+        return {}
+
+
 class Connection:
     def __init__(self, ref: ModelRef) -> None:
         url, _, query = (ref.url or OPENAI_URL).partition("?")
         self._secrets = secrets_of(ref)
         self._headers = {} if api_key(ref) else {"Authorization": openai.omit}
         transport = Transport(url)
+        self._url = f"{transport.url.rstrip('/')}/chat/completions"
         with _openai_variables(hidden=ref.url is not None):
-            self._client = openai.AsyncOpenAI(
+            self._client = _Client(
                 api_key=api_key(ref) or "unused",
                 base_url=transport.url,
                 default_query=dict(parse_qsl(query)),
@@ -38,7 +45,7 @@ class Connection:
         content = json.dumps(body).encode()
         try:
             response = await self._client.post(
-                "/chat/completions", cast_to=httpx2.Response, content=content, options={"headers": self._headers}
+                self._url, cast_to=httpx2.Response, content=content, options={"headers": self._headers}
             )
         except openai.APIStatusError as error:
             return Rejection(error.status_code, self.scrubbed(error.response.text), error.response.headers)
