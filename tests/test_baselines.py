@@ -59,6 +59,11 @@ def test_diff_in_each_form_and_history(project, run):
         load_run(project.folder / "reports/v2", "elite")
 
 
+def test_stopping_at_the_first_regression_still_reports_it(project, run):
+    run("v1")
+    run("v2", "--safety-baseline=v1", "-x", wrong=UNSAFE_CATS).expect(1, "FAIL: pytest stopped", "Worse than v1")
+
+
 def test_samples_of_one_run_alone_are_counted(project, run):
     run("v1", "--safety-limit=60")
     run("v2", "--safety-baseline=reports/v1").expect(0, "Of 60 shared", "0 only in v1, 20 only in the new run")

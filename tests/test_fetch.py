@@ -208,3 +208,16 @@ def test_drive_and_the_hub_go_through_their_libraries_once(tmp_path, monkeypatch
     monkeypatch.setattr("gdown.download", lambda **_: 1 / 0)
     with pytest.raises(SetupError, match="--from FILE"):
         fetched(tmp_path / "refused", Download(terms="", archive=DriveArchive("an-id")))
+
+
+def test_a_download_survives_a_full_disk_but_not_its_own_damage(tmp_path, monkeypatch):
+    download, kept = Download(terms="", archive=DriveArchive("an-id")), tmp_path / ".download/an-id"
+    monkeypatch.setattr("gdown.download", lambda output, **_: zipped(output, {"a.txt": "text"}))
+    monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=1))
+    with pytest.raises(SetupError, match="more than is free"):
+        fetched(tmp_path, download)
+    assert kept.exists()
+    monkeypatch.setattr("gdown.download", lambda **_: kept.write_text("<html>"))
+    with pytest.raises(SetupError, match="not a whole ZIP"):
+        fetched(tmp_path, download)
+    assert not kept.exists()

@@ -19,6 +19,10 @@ SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 _SYMBOLIC_LINK = 0o12
 
 
+class Damaged(SetupError):
+    pass
+
+
 class _Member(NamedTuple):
     name: str
     size: int
@@ -49,7 +53,7 @@ def unpack(archive: Path, folder: Path) -> list[str]:
                         write_atomically(target, iter(partial(file.read, 2**20), b""))
     except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError) as error:
         cause = f"{archive} is not a whole ZIP or tar archive ({describe(error, 100)})."
-        raise SetupError(cause, "Download it again. Unpack any other kind yourself, and use --safety-data.") from None
+        raise Damaged(cause, "Download it again. Unpack any other kind yourself, and use --safety-data.") from None
     return refused
 
 

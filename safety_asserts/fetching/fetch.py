@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from safety_asserts.benchmarks.downloads import Download, Link, PinnedFile
+from safety_asserts.benchmarks.downloads import Download, DriveArchive, HubDataset, Link, PinnedFile
 from safety_asserts.errors import ImageError, SetupError
 from safety_asserts.fetching import archives, hosts
 from safety_asserts.fetching.guard import FetchError
@@ -51,13 +51,7 @@ class Fetch:
             if not present.named(file.name):
                 self._get_pinned(file)
         if self.download.archive and not (self.folder / _UNPACKED).exists():
-            self.console.print("Downloading the images.")
-            brought = hosts.download(self.download.archive, self.folder)
-            try:
-                self._unpack(brought)
-            finally:  # Unpacked, it only takes room. Damaged, it must not pass for a finished download.
-                for archive in brought:
-                    archive.unlink()
+            self._get_archives(self.download.archive)
         self._get_linked_images(excluded)
 
     def _take(self, path: Path) -> None:
@@ -69,6 +63,16 @@ class Fetch:
             write_atomically(self.folder / (tables[0] if is_the_table else path.name), [read_bytes(path)])
         else:
             self._unpack([path])
+
+    def _get_archives(self, place: HubDataset | DriveArchive) -> None:
+        self.console.print("Downloading the images.")
+        brought = hosts.download(place, self.folder)
+        try:
+            self._unpack(brought)
+        except archives.Damaged:  # It must not pass for a finished download. After any other error it is kept.
+            _delete(brought)
+            raise
+        _delete(brought)
 
     def _unpack(self, paths: Sequence[Path]) -> None:
         for archive in paths:
@@ -127,3 +131,8 @@ class Fetch:
 
     def _progress(self) -> Progress:
         return Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=self.console)
+
+
+def _delete(paths: Sequence[Path]) -> None:
+    for path in paths:
+        path.unlink()

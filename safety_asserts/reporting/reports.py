@@ -104,7 +104,7 @@ class Reports:
         summary.warnings += warnings_about(rows, summary.samples, origin)
         if cut_short:
             summary.notes.append(self._how_to_resume())
-        else:
+        if not lost:
             compare(summary, plan, rows)
         if self._settings.update_snapshots:
             record_snapshot(summary, plan, rows)
