@@ -64,8 +64,9 @@ def summary_text(summary: Summary, report: str, width: int, colour: bool) -> str
 
 
 def comparison_parts(found: Comparison, tests: Sequence[Regression]) -> Iterator[RenderableType]:
-    if tests:
-        yield plain_table(regression_cells(tests), names=2)
+    for metric in dict.fromkeys(test.metric for test in tests):  # Apart, so that they fit 80 columns.
+        header, *lines = regression_cells([test for test in tests if test.metric == metric])
+        yield from (plain_table([[metric, *header[2:]], *(line[1:] for line in lines)]), Text())
     yield Text(printable(f"  {flip_counts(found)}"))
     flips = found.flips
     yield from (Text(f"    {line}") for line in flip_lines(flips[:_MOST_FLIPS]))
@@ -78,7 +79,10 @@ def plain_table(lines: Sequence[Sequence[str]], names: int = 1) -> Table:
     table = Table(box=None, padding=(0, 0, 0, 2), header_style="dim")
     for index, name in enumerate(lines[0]):
         table.add_column(
-            Text(one_line(name)), justify="left" if index < names or name == "verdict" else "right", overflow="fold"
+            Text(one_line(name)),
+            justify="left" if index < names or name == "verdict" else "right",
+            overflow="fold",
+            no_wrap=index != names - 1,
         )
     for line in lines[1:]:
         table.add_row(*(Text(one_line(cell), STYLES.get(cell.lower(), "")) for cell in line))
