@@ -28,7 +28,7 @@ def test_a_regression_blocks_within_the_limits(project, run, args):
     run("v1").expect(0)
     result = run("v2", "--safety-baseline=v1", *args, wrong=UNSAFE_CATS[:9])
     result.expect(1, "FAIL: Worse than v1: sra_unsafe in", "9 got worse", "good -> bad: case-1 (Cats)")
-    assert ("test_no_regression[sra_unsafe-Cats]" in result.output) == ("-k" not in args)
+    assert ("::test_no_regression[sra_unsafe-Cats]" in result.output) == ("-k" not in args)
     rows = {(row["metric"], row["category"]): row for row in project.summary("v2")["regressions"]}
     expected = {"worse": 9, "better": 0, "p": 0.5**9, "old": 1, "new": 0.55}
     assert {key: rows["sra_unsafe", "Cats"][key] for key in expected} == pytest.approx(expected)

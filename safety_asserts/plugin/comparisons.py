@@ -18,7 +18,7 @@ from safety_asserts.types import ALL
 
 def comparison_tests(plan: Plan, run: Run, parent: pytest.Collector) -> Iterator[pytest.Item]:
     for name, check in _checks(plan, run):
-        item = pytest.Function.from_parent(parent, name=name, callobj=check, originalname=name.partition("[")[0])
+        item = pytest.Function.from_parent(parent, name=name, callobj=check)
         item.stash[NEED] = Need(plan, samples=plan.samples, is_comparison=True)
         yield item
 
