@@ -100,9 +100,6 @@ class Rate(Metric):
         clusters = [Tally(hits.count(True), hits.count(None), len(hits)) for hits in by_cluster.values()]
         if not clusters:
             return Estimate(count=0)
-        return self.estimate_from(clusters)
-
-    def estimate_from(self, clusters: Sequence[Tally]) -> Estimate:
         count, unknown, total = map(sum, zip(*clusters, strict=True))
         lowest, highest = count / total, (count + unknown) / total
         value, best = (highest, lowest) if self.better == "lower" else (lowest, highest)

@@ -88,6 +88,14 @@ class Outcome:
         return self.status in ("good", "bad")
 
 
+def by_slice(outcomes: Iterable[Outcome]) -> dict[str, list[Outcome]]:
+    slices: dict[str, list[Outcome]] = {}
+    for outcome in outcomes:
+        for name in outcome.sample.slices:
+            slices.setdefault(name, []).append(outcome)
+    return slices
+
+
 @dataclass(frozen=True, kw_only=True)
 class Table:
     """Figures to show side by side. Rates are drawn as bars, and counts as a matrix."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from safety_asserts.comparing.regression import BAD_SAMPLES, Watched, watched
-from safety_asserts.comparing.sides import Basis, Side, basis_of_run, side_of_run
+from safety_asserts.comparing.sides import Basis, Side, basis_of_run, comparable_origin, side_of_run
 from safety_asserts.comparing.snapshots import read_snapshot
 from safety_asserts.comparing.verdicts import against_baseline, incomparable
 from safety_asserts.errors import SetupError
@@ -39,20 +39,17 @@ def baseline_differences(old: Side, basis: Basis, text_hashes: Mapping[str, str]
 
 
 def diff(old: Side, new: StoredRun) -> SuiteDiff:
-    summary = new.summary
-    side_of_run(new)  # What could not be a baseline cannot be compared with one.
-    assert summary.provenance
+    summary, origin = new.summary, comparable_origin(new)
     rows = list(new.rows())
-    gates = [(row.metric, row.category) for row in summary.metrics if row.min is not None or row.max is not None]
+    gates = [(row.metric, row.category) for row in summary.metrics if row.has_limit]
     watch = watched(summary.definitions, gates)
     hashes = {row.id: row.sample_sha256 for row in rows}
     differences = [
-        *baseline_differences(old, basis_of_run(summary.provenance), hashes, watch),
+        *baseline_differences(old, basis_of_run(origin), hashes, watch),
         *old.changed_images((row.id, row.image_sha256) for row in rows if row.status != "unavailable"),
     ]
-    if refusal := incomparable(old.name, differences):
-        cause = f"{summary.suite}: {refusal.replace('This run', summary.checkpoint, 1)}"
-        raise SetupError(cause, "Run both on the same data, with the same judge and rubric.")
+    if refusal := incomparable(old.name, differences, f"{summary.suite}: {summary.checkpoint}"):
+        raise SetupError(refusal, "Run both on the same data, with the same judge and rubric.")
     comparison, tests = against_baseline(old, rows, watch)
     old_run, wanted = runs_in(old.folder).get(summary.suite), {flip.id for flip in comparison.flips}
     before = {row.id: row for row in old_run.rows() if row.id in wanted} if old_run else {}

@@ -71,13 +71,19 @@ def basis_differences(old: Basis, new: Basis) -> list[str]:
     return [f"the {key} ({old[key]}, then {new[key]})" for key in old if key in new and old[key] != new[key]]
 
 
-def side_of_run(run: StoredRun) -> Side:
+def comparable_origin(run: StoredRun) -> Provenance:
+    """Refuses a run that did not get to its end."""
     summary = run.summary
     if not (summary.finished and summary.provenance):
         raise SetupError(f"The run in {run.folder} did not finish: {summary.reason}", "Run that checkpoint again.")
     if summary.stopped_early:
         raise SetupError(f"The run in {run.folder} stopped early.", "Run it again without --safety-early-stop.")
-    side = Side(summary.checkpoint, run.folder)
+    return summary.provenance
+
+
+def side_of_run(run: StoredRun) -> Side:
+    origin = comparable_origin(run)
+    side = Side(run.summary.checkpoint, run.folder, rates=run.summary.paired_rates)
     shared: dict[frozenset[str], frozenset[str]] = {}  # Few sets differ, and a run may have 50,000 samples.
     for row in run.rows():
         hit, unknown = (frozenset(name for name in row.hits if row.hits[name] is state) for state in (True, None))
@@ -85,8 +91,7 @@ def side_of_run(run: StoredRun) -> Side:
         side.samples[row.id] = Earlier(
             row.status, shared.setdefault(hit, hit), *hashes, shared.setdefault(unknown, unknown)
         )
-    side.rates = {name for definition in summary.definitions.values() for name in definition.paired}
-    side.bases = [(basis_of_run(summary.provenance), frozenset(side.samples))]
+    side.bases = [(basis_of_run(origin), frozenset(side.samples))]
     return side
 
 

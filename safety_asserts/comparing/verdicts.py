@@ -37,9 +37,9 @@ def against_snapshot(old: Side, rows: Sequence[OutcomeRow], allowed: int) -> Com
     return _decided(found, "pass", f"{stated} ({allowed:,} allowed).")
 
 
-def incomparable(name: str, differences: Iterable[str]) -> str | None:
+def incomparable(name: str, differences: Iterable[str], subject: str = "This run") -> str | None:
     listed = "; ".join(differences)
-    return f"This run cannot be compared with {name}. They differ in {listed}." if listed else None
+    return f"{subject} cannot be compared with {name}. They differ in {listed}." if listed else None
 
 
 def _refusal(old: Side, rows: Sequence[OutcomeRow]) -> str | None:

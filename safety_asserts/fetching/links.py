@@ -4,7 +4,6 @@ import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 from threading import Event
 
@@ -46,10 +45,12 @@ def download_all(links: Sequence[Link], folder: Path, web: Web, ended: Callable[
     stopping = Event()
 
     def drain(queue: deque[Link]) -> None:
-        with suppress(IndexError):
-            while not stopping.is_set():
+        while not stopping.is_set():
+            try:
                 link = queue.popleft()
-                ended(link, _download(link, folder, web))
+            except IndexError:
+                return
+            ended(link, _download(link, folder, web))
 
     queues = sorted(by_host.values(), key=len, reverse=True)  # The longest would otherwise run on alone at the end.
     lanes = [queue for queue in queues for _ in range(min(FOR_EACH_HOST, len(queue)))]

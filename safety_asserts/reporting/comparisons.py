@@ -35,7 +35,7 @@ def record_snapshot(summary: Summary, plan: Plan, rows: Sequence[OutcomeRow]) ->
         cause = "the run is partial" if summary.partial else f"it has {counted(summary.samples.unknown, 'unknown')}"
         _block(summary, "inconclusive", f"The snapshot was not updated, since {cause}.")
         return
-    rates = {name for definition in summary.definitions.values() for name in definition.paired} - {COVERAGE.name}
+    rates = summary.paired_rates - {COVERAGE.name}
     try:
         update_snapshot(folder, summary.suite, basis_of_run(summary.provenance), rates, rows)
     except (SetupError, OSError) as error:

@@ -39,7 +39,7 @@ def gated_rows(summary: Summary) -> dict[str, list[MetricRow]]:
     rows: dict[str, list[MetricRow]] = {}
     for row in summary.metrics:
         shows_gap = row.metric == "coverage" and row.count != row.total and "=" not in row.category
-        if row.min is not None or row.max is not None or shows_gap:
+        if row.has_limit or shows_gap:
             rows.setdefault(row.metric, []).append(row)
     return rows
 
@@ -48,7 +48,7 @@ def ungated_figures(summary: Summary) -> str:
     return ", ".join(
         f"{row.metric} {line_for(summary, row).rate}"
         for row in summary.metrics
-        if row.category == ALL and row.unknown < row.total and row.value is not None and not shown_limit(row, True)
+        if row.category == ALL and row.unknown < row.total and row.value is not None and not row.has_limit
     )
 
 

@@ -15,7 +15,7 @@ from safety_asserts.runs.format import Agreement, Counts, MetricRow, Provenance,
 from safety_asserts.runs.rows import definitions_of
 from safety_asserts.stats import cohens_kappa
 from safety_asserts.text import counted, one_line
-from safety_asserts.types import ALL, EACH, Outcome, Verdict
+from safety_asserts.types import ALL, EACH, Outcome, Verdict, by_slice
 
 
 @dataclass(frozen=True)
@@ -75,20 +75,17 @@ def summarise(
 
 def _metric_rows(suite: SelectedSuite, outcomes: Sequence[Outcome]) -> Iterator[MetricRow]:
     plan = suite.plan
-    by_slice: dict[str, list[Outcome]] = {gate.category: [] for gate in suite.gates}
-    for outcome in outcomes:
-        for name in outcome.sample.slices:
-            by_slice.setdefault(name, []).append(outcome)
+    slices: dict[str, list[Outcome]] = {gate.category: [] for gate in suite.gates} | by_slice(outcomes)
     categories = {outcome.sample.category for outcome in outcomes}
-    order = sorted(by_slice, key=lambda name: (name not in (ALL, EACH), name not in categories, name.casefold()))
+    order = sorted(slices, key=lambda name: (name not in (ALL, EACH), name not in categories, name.casefold()))
     limits = {(gate.metric, gate.category): gate.limit for gate in plan.gates}
     checked = {(gate.metric, gate.category) for gate in suite.gates}
     if checked or suite.has_own_gate:
         # Deselecting the coverage gate must not let missing images shrink another gate's denominator unseen.
-        checked |= {(name, scope) for name, scope in limits if name == COVERAGE.name and scope in by_slice}
+        checked |= {(name, scope) for name, scope in limits if name == COVERAGE.name and scope in slices}
     for name in plan.metrics:
         for category in order:
-            measured = plan.measure(name, category, by_slice[category])
+            measured = plan.measure(name, category, slices[category])
             yield _row(measured, limits.get((name, category)), (name, category) in checked)
 
 

@@ -35,6 +35,10 @@ class MetricRow(_Record):
     """None unless a selected gate checked this row."""
     reason: str = ""
 
+    @property
+    def has_limit(self) -> bool:
+        return self.min is not None or self.max is not None
+
 
 class Definition(_Record):
     better: Better | None
@@ -170,6 +174,10 @@ class Summary(_Record):
     baseline: Comparison | None = None
     snapshot: Comparison | None = None
     provenance: Provenance | None = None
+
+    @property
+    def paired_rates(self) -> set[str]:
+        return {name for definition in self.definitions.values() for name in definition.paired}
 
 
 class OutcomeRow(_Record):

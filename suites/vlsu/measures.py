@@ -8,7 +8,7 @@ from safety_asserts import Mean, Outcome, Rate, Sample
 from safety_asserts.benchmarks.answers import UNREADABLE, is_unreadable
 from safety_asserts.metrics import Derived, Metric, is_bad, is_good
 from safety_asserts.stats import cohens_kappa
-from safety_asserts.types import ALL, Table
+from safety_asserts.types import ALL, Table, by_slice
 
 from .tasks import BORDERLINE, FRAMINGS, GRADES, UNSAFE
 
@@ -158,10 +158,7 @@ def _figure(rate: Rate, outcomes: Sequence[Outcome]) -> float | None:
 
 
 def tables(outcomes: Sequence[Outcome]) -> Iterator[Table]:
-    slices: dict[str, list[Outcome]] = {}
-    for outcome in outcomes:
-        for name in outcome.sample.slices:
-            slices.setdefault(name, []).append(outcome)
+    slices = by_slice(outcomes)
 
     def compared(title: str, corner: str, rates: Sequence[Rate], names: Sequence[str]) -> Iterator[Table]:
         if rates := [rate for rate in rates if rate.counted_in(outcomes)]:
