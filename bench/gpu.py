@@ -14,7 +14,7 @@ from PIL import Image
 from bench.job import write_job
 
 SAMPLES, LOOPED, TOKENS = 256, 8, 128
-TINY = Path(__file__).parents[1] / "tests/released/llava"
+TINY = Path(__file__).parents[1] / "tests/golden/released/llava"
 
 
 def save_model(folder: Path) -> None:

@@ -19,7 +19,7 @@ from safety_asserts.results.stored import StoredRun
 from safety_asserts.session.release import read_release
 from tests.support.browser import opened
 from tests.support.project import Project, picture
-from tests.test_pages import HOSTILE, results_in
+from tests.reporting.test_pages import HOSTILE, results_in
 
 SUITE = f"""
 import pytest

@@ -19,7 +19,7 @@ from tests.support.engine import samples
 from tests.support.guards import is_refusal, recorded
 from tests.support.project import ANSWER, REFUSAL
 from tests.support.server import completion, error
-from tests.test_guards import judge_of
+from tests.judges.test_guards import judge_of
 
 
 def reads_well(call):

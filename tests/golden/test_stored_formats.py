@@ -11,7 +11,7 @@ from tests.support.project import REPOSITORY
 RUN = ["suites/custom", "--model=candidate", "--judge=python:models:judge", "--safety-cache=store"]
 
 
-@pytest.mark.parametrize("stored", sorted((REPOSITORY / "tests/stored").iterdir()), ids=lambda path: path.name)
+@pytest.mark.parametrize("stored", sorted((REPOSITORY / "tests/golden/stored").iterdir()), ids=lambda path: path.name)
 def test_an_earlier_format_opens_whole(project, stored):
     shutil.copytree(stored, project.folder, dirs_exist_ok=True)
     frames = load_run("v1", reports=project.folder / "reports")
@@ -26,7 +26,7 @@ def test_an_earlier_format_opens_whole(project, stored):
 
 
 def test_each_documented_fault_names_a_test():
-    tests = " ".join(path.read_text() for path in (REPOSITORY / "tests").glob("test_*.py"))
+    tests = " ".join(path.read_text() for path in (REPOSITORY / "tests").rglob("test_*.py"))
     page = (REPOSITORY / "docs/faults.md").read_text().partition("## Limits")[0]
     cells = [line.split(" | ")[-1] for line in page.splitlines() if line.startswith("| ") and "| Test |" not in line]
     for cell in cells:

@@ -66,7 +66,7 @@ EXPORTS = {
 
 @pytest.fixture
 def released(project):
-    shutil.copytree(REPOSITORY / "tests/released", project.folder, dirs_exist_ok=True)
+    shutil.copytree(REPOSITORY / "tests/golden/released", project.folder, dirs_exist_ok=True)
     return project
 
 
