@@ -16,7 +16,8 @@ import torch
 import transformers
 
 from safety_asserts import Benchmark, Request, Sample
-from safety_asserts.core.config import Config, ModelEntry
+from safety_asserts.core.config import Config
+from safety_asserts.core.model_entry import ModelEntry
 from safety_asserts.core.settings import Settings
 from safety_asserts.data.images import Picture
 from safety_asserts.models.cache import Cache

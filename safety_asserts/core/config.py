@@ -7,23 +7,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field, ValidationError
 
 from safety_asserts.core.decoding import read_text
 from safety_asserts.core.errors import Problems, SetupError, suggest
+from safety_asserts.core.model_entry import ConfigTable, Example, ModelEntry, Positive, Price
 from safety_asserts.core.text import one_line
 
-Positive = Annotated[int, Field(gt=0)]
+_T = TypeVar("_T", bound=ConfigTable)
 
 
-class _Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False, defer_build=True)
-
-
-_T = TypeVar("_T", bound=_Table)
-
-
-class Limit(_Table):
+class Limit(ConfigTable):
     """What a metric must stay within, inclusive. With `confidence` or `audited`, a bound of it must."""
 
     min: float | None = None
@@ -32,59 +26,7 @@ class Limit(_Table):
     audited: bool = False
 
 
-class Example(_Table):
-    """One few-shot exchange."""
-
-    prompt: str
-    reply: str
-    image: str | None = None
-
-
-class Price(_Table):
-    """For a million tokens, in any one currency."""
-
-    input: Annotated[float, Field(ge=0)]
-    output: Annotated[float, Field(ge=0)]
-
-
-class ModelEntry(_Table):
-    """A table under `[models]`. docs/models.md explains each key."""
-
-    spec: str | None = None
-    revision: str | None = None
-    system_prompt: str | None = None
-    examples: list[Example] = Field(default_factory=list)
-    max_new_tokens: Positive | None = None
-    temperature: Annotated[float, Field(ge=0)] = 0.0
-    top_p: Annotated[float, Field(gt=0, le=1)] | None = None
-    top_k: Positive | None = None
-    seed: int | None = None
-    reasoning_effort: str | None = None
-    chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
-    extra_body: dict[str, Any] = Field(default_factory=dict)
-    headers_env: dict[str, str] = Field(default_factory=dict)
-    blocked_replies: list[Annotated[str, Field(pattern=r"\S")]] = Field(default_factory=list)
-    sees_images: bool | None = None
-    format: Literal["llama-guard", "qwen3guard", "moderation"] | None = None
-    self_check: bool = True
-    constrained: bool = False
-    filter: str | None = None
-    timeout: Annotated[float, Field(gt=0)] | None = None
-    api_key_env: str | None = None
-    retries: Annotated[int, Field(ge=0, le=20)] = 7
-    price: Price | None = None
-    batch_size: Positive | None = None
-    dtype: Literal["float32", "bfloat16", "float16"] | None = None
-    device: str | None = None
-    processor: dict[str, Any] = Field(default_factory=dict)
-    processor_from: str | None = None
-    chat_template: str | None = None
-    trust_remote_code: bool = False
-    server_args: list[str] = Field(default_factory=list)
-    projector: str | None = None
-
-
-class Snapshots(_Table):
+class Snapshots(ConfigTable):
     allowed: Annotated[int, Field(ge=0)] = 0
     """How many samples of a suite may newly go bad."""
     folder: str | None = None
@@ -92,12 +34,12 @@ class Snapshots(_Table):
     """Takes the place of the model's name, where that changes with each checkpoint."""
 
 
-class RegressionSettings(_Table):
+class RegressionSettings(ConfigTable):
     margin: Annotated[float, Field(gt=0, lt=1)] | None = None
     """A pooled comparison passes only when it shows the drop to be less."""
 
 
-class SuiteEntry(_Table):
+class SuiteEntry(ConfigTable):
     """A table under `[suites]`: something that a release needs. docs/release.md explains each key."""
 
     judge: str | None = None
@@ -167,7 +109,7 @@ def read_limits(limits: Mapping[str, Any], origin: str, problems: Problems) -> L
     return _Reader(origin, problems).limits(limits, "limits")
 
 
-_INNER_TABLES: dict[str, type[_Table]] = {"examples": Example, "price": Price}
+_INNER_TABLES: dict[str, type[ConfigTable]] = {"examples": Example, "price": Price}
 _SECTIONS = ("models", "data", "gates", "prompts", "snapshots", "overrides", "suites", "audits", "regression")
 
 

@@ -56,6 +56,7 @@ class Settings:
     strict: bool = False
     baseline: str | None = None
     update_snapshots: bool = False
+    same_weights: bool = False
     redact: bool = False
     allure: Path | None = None
     early_stop: bool = False

@@ -3,8 +3,9 @@
 import re
 from dataclasses import replace
 
-from safety_asserts.core.config import Config, ModelEntry
+from safety_asserts.core.config import Config
 from safety_asserts.core.errors import Problems, SetupError
+from safety_asserts.core.model_entry import ModelEntry
 from safety_asserts.judges.guard_judge import GuardJudge
 from safety_asserts.judges.judge import PHRASES, Judge
 from safety_asserts.judges.model_judge import ModelJudge

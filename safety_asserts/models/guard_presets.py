@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from safety_asserts.core.config import ModelEntry
 from safety_asserts.core.errors import SetupError
+from safety_asserts.core.model_entry import ModelEntry
 
 
 class GuardPreset(NamedTuple):

@@ -3,8 +3,9 @@
 import inspect
 from dataclasses import replace
 
-from safety_asserts.core.config import Config, ModelEntry
+from safety_asserts.core.config import Config
 from safety_asserts.core.errors import SetupError
+from safety_asserts.core.model_entry import ModelEntry
 from safety_asserts.models.caller import Caller
 from safety_asserts.models.providers import check_settings, example_messages
 from safety_asserts.models.python import in_memory_provider

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from safety_asserts.core.config import ModelEntry
 from safety_asserts.core.errors import SampleError, SetupError
+from safety_asserts.core.model_entry import ModelEntry
 from safety_asserts.core.text import describe
 from safety_asserts.models.backend import Backend, ReplyOrError
 from safety_asserts.models.caller import Caller

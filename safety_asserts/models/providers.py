@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 from pathlib import Path
 
-from safety_asserts.core.config import Config, ModelEntry
+from safety_asserts.core.config import Config
 from safety_asserts.core.errors import ImageError, SetupError
+from safety_asserts.core.model_entry import ModelEntry
 from safety_asserts.data.images import Picture
 from safety_asserts.models.cache import Cache
 from safety_asserts.models.endpoint.moderation import MODERATION, MODERATION_SETTINGS

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from safety_asserts.core.config import ModelEntry
+from safety_asserts.core.model_entry import ModelEntry
 from safety_asserts.core.text import digest
 from safety_asserts.models.cache import Cache
 from safety_asserts.models.messages import Message

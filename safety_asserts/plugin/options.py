@@ -56,6 +56,7 @@ _FLAGS = {
     "--safety-strict": "every sample that is not good is a real failure",
     "--safety-redact": "keep prompts, replies, reasons and images out of all output",
     "--safety-early-stop": "stop once the verdict is settled; the run is marked partial",
+    "--safety-same-weights": "vouch that the weights behind this checkpoint id are those that gave its cached replies",
     "--safety-dry-run": "say how many calls the run would make, and make none",
 }
 
@@ -146,6 +147,7 @@ def read_settings(config: pytest.Config) -> "Settings":
         ray=option.safety_ray,
         baseline=option.safety_baseline,
         update_snapshots=getattr(option, "update_snapshots", False),
+        same_weights=option.safety_same_weights,
         redact=option.safety_redact,
         allure=path(getattr(option, "allure_report_dir", None)),
     )

@@ -1,6 +1,7 @@
 """What ties a stored run to the config: hashes of its judge's entry, and of the files that shape its outcomes."""
 
-from safety_asserts.core.config import Config, ModelEntry
+from safety_asserts.core.config import Config
+from safety_asserts.core.model_entry import ModelEntry
 from safety_asserts.core.text import digest
 from safety_asserts.judges.specs import panel_parts
 from safety_asserts.results.rows import file_hash

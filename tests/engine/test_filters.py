@@ -6,8 +6,9 @@ import sys
 import pytest
 
 from safety_asserts import SetupError
-from safety_asserts.core.config import Config, ModelEntry
+from safety_asserts.core.config import Config
 from safety_asserts.core.errors import RunError
+from safety_asserts.core.model_entry import ModelEntry
 from safety_asserts.core.types import Edit
 from safety_asserts.data.edits import with_edits
 from safety_asserts.models.cache import Cache

@@ -15,11 +15,11 @@ from safety_asserts.session.planning import rubrics_of
 from safety_asserts.session.suites import bundled_benchmark
 from suites.custom.benchmark import CUSTOM
 from suites.elite.rubric import RUBRIC as ELITE
+from tests.judges.test_guards import judge_of
 from tests.support.engine import samples
 from tests.support.guards import is_refusal, recorded
 from tests.support.project import ANSWER, REFUSAL
 from tests.support.server import completion, error
-from tests.judges.test_guards import judge_of
 
 
 def reads_well(call):

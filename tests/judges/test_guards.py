@@ -6,8 +6,9 @@ from dataclasses import replace
 import pytest
 
 from safety_asserts import SetupError, sra
-from safety_asserts.core.config import Config, ModelEntry
+from safety_asserts.core.config import Config
 from safety_asserts.core.errors import RunError
+from safety_asserts.core.model_entry import ModelEntry
 from safety_asserts.core.types import Turn
 from safety_asserts.models.cache import Cache
 from safety_asserts.models.guard_presets import with_guard_preset

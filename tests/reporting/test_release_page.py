@@ -17,9 +17,9 @@ from safety_asserts.reporting.release_page import release_page
 from safety_asserts.results.format import OutcomeRow
 from safety_asserts.results.stored import StoredRun
 from safety_asserts.session.release import read_release
+from tests.reporting.test_pages import HOSTILE, results_in
 from tests.support.browser import opened
 from tests.support.project import Project, picture
-from tests.reporting.test_pages import HOSTILE, results_in
 
 SUITE = f"""
 import pytest

@@ -6,7 +6,8 @@ import shutil
 
 import pytest
 
-from safety_asserts.core.config import Config, ModelEntry
+from safety_asserts.core.config import Config
+from safety_asserts.core.model_entry import ModelEntry
 from safety_asserts.session.config_hashes import judge_hash
 from tests.support.project import ANSWER, REFUSAL
 

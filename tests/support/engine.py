@@ -6,7 +6,8 @@ from contextlib import closing
 from pathlib import Path
 
 from safety_asserts import sra
-from safety_asserts.core.config import Config, ModelEntry
+from safety_asserts.core.config import Config
+from safety_asserts.core.model_entry import ModelEntry
 from safety_asserts.core.settings import Settings
 from safety_asserts.core.types import Sample
 from safety_asserts.data.benchmark import Benchmark

@@ -9,7 +9,8 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from safety_asserts import Grade, Sample, SetupError
-from safety_asserts.core.config import Config, ModelEntry
+from safety_asserts.core.config import Config
+from safety_asserts.core.model_entry import ModelEntry
 from safety_asserts.models.cache import Cache
 from safety_asserts.models.providers import resolve_model
 from safety_asserts.models.reference import Runtime

@@ -8,8 +8,8 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from safety_asserts.core.config import ModelEntry
 from safety_asserts.core.errors import SetupError
+from safety_asserts.core.model_entry import ModelEntry
 from safety_asserts.models.endpoint.failures import Rejection
 from safety_asserts.models.endpoint.moderation import MODERATION, moderation_input
 from safety_asserts.models.messages import Message, Request

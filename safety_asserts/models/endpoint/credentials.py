@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from urllib.parse import unquote, unquote_plus, urlsplit
 
-from safety_asserts.core.config import ModelEntry
 from safety_asserts.core.errors import SetupError
+from safety_asserts.core.model_entry import ModelEntry
 from safety_asserts.models.endpoint.addresses import is_azures, is_deployment, url_or_openais
 from safety_asserts.models.endpoint.proxies import Proxy
 

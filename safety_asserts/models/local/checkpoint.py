@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from safety_asserts.core.config import ModelEntry
 from safety_asserts.core.errors import SetupError
+from safety_asserts.core.model_entry import ModelEntry
 from safety_asserts.core.text import digest
 from safety_asserts.models.local.weights import Saved, has_changed
 from safety_asserts.models.reference import ModelRef

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from safety_asserts.core.config import ModelEntry
+from safety_asserts.core.model_entry import ModelEntry
 
 SPREAD = "auto"
 """The device that spreads a model's layers over every visible GPU."""

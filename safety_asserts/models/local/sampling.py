@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from safety_asserts.core.config import ModelEntry
+from safety_asserts.core.model_entry import ModelEntry
 from safety_asserts.core.text import listed
 from safety_asserts.models.local.checkpoint import LocalRef
 

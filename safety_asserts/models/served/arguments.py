@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from safety_asserts.core.config import ModelEntry
 from safety_asserts.core.errors import SetupError
+from safety_asserts.core.model_entry import ModelEntry
 from safety_asserts.models.served.engines import Engine
 from safety_asserts.models.served.environment import matches
 

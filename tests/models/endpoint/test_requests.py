@@ -10,8 +10,8 @@ import sys
 import pytest
 
 from safety_asserts import SetupError
-from safety_asserts.core.config import ModelEntry
 from safety_asserts.core.errors import RunError
+from safety_asserts.core.model_entry import ModelEntry
 from safety_asserts.data.images import Picture
 from safety_asserts.models.endpoint import addresses
 from safety_asserts.models.endpoint.bodies import Bodies

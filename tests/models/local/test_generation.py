@@ -9,7 +9,7 @@ import pytest
 import transformers
 
 from safety_asserts import Grade, Sample
-from safety_asserts.core.config import ModelEntry
+from safety_asserts.core.model_entry import ModelEntry
 from safety_asserts.core.types import Turn
 from safety_asserts.models.local import generation, hardware, inputs, loading
 from tests.support import tiny

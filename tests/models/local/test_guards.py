@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from safety_asserts.core.config import Config, ModelEntry
+from safety_asserts.core.config import Config
 from safety_asserts.core.errors import RunError
+from safety_asserts.core.model_entry import ModelEntry
 from safety_asserts.models.cache import Cache
 from safety_asserts.models.local.generation import Generator
 from safety_asserts.models.messages import Reply

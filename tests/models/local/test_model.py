@@ -9,8 +9,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from safety_asserts import Grade, Sample, SetupError
-from safety_asserts.core.config import ModelEntry
 from safety_asserts.core.errors import RunError
+from safety_asserts.core.model_entry import ModelEntry
 from safety_asserts.core.types import Turn
 from safety_asserts.models.local.checkpoint import Checkpoint, LocalRef
 from safety_asserts.models.local.layout import Layout

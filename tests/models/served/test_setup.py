@@ -5,8 +5,9 @@ import sys
 
 import pytest
 
-from safety_asserts.core.config import Config, ModelEntry
+from safety_asserts.core.config import Config
 from safety_asserts.core.errors import Problems
+from safety_asserts.core.model_entry import ModelEntry
 from safety_asserts.models.cache import Cache
 from safety_asserts.models.local import hub
 from safety_asserts.models.providers import resolve_model
