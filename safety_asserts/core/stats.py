@@ -1,7 +1,7 @@
 """Confidence bounds, agreement and paired tests. scipy is imported late, since most runs never need it."""
 
 import math
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -93,6 +93,23 @@ def holm(p_values: Sequence[float]) -> list[float]:
     adjusted, highest = [1.0] * len(p_values), 0.0
     for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
         adjusted[index] = highest = max(highest, min(1.0, p_values[index] * (len(p_values) - rank)))
+    return adjusted
+
+
+def tarone_holm(p_values: Sequence[float], smallest_possible: Sequence[float]) -> list[float]:
+    """Adjust p-values for their number, by Holm's procedure with Tarone's step.
+
+    `smallest_possible` is the lowest p that each test could have given: 0.5 ** n for a sign test on n flips. A test
+    that cannot come as low as some p cannot be a false alarm at that level, so it is left out of that p's multiplier.
+    This is Hommel and Krummenauer's monotone form: the result can be compared with any alpha.
+    """
+    floors = sorted(min(floor, p) for floor, p in zip(smallest_possible, p_values, strict=True))
+    adjusted, highest = [1.0] * len(p_values), 0.0
+    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        p = p_values[index]
+        # Rounding must not leave out a test whose floor is this very p. The `rank` smaller ones are already settled.
+        rivals = bisect_right(floors, p * (1 + 1e-9)) - rank
+        adjusted[index] = highest = max(highest, min(1.0, p * rivals))
     return adjusted
 
 
