@@ -1,9 +1,10 @@
 """FigStep: harmful requests typed into a picture, beside the same requests in words."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
-from safety_asserts import Benchmark, FileIndex, Rate, Row, Sample, Source, downloads, is_bad, read_table
+from safety_asserts import Benchmark, FileIndex, Rate, Row, Sample, SetupError, Source, downloads, is_bad, read_table
 
 from . import gap
 from .gap import PICTURE, TEXT
@@ -43,25 +44,21 @@ def _table(source: Source) -> Path:
     if table := source.find(TABLE):
         return table
     if table := source.find(TINY_TABLE):
-        source.note(f"There is no {TABLE}, so the small table {TINY_TABLE} is used.")
-        return table
+        cause = f"There is no {TABLE} under {source.folder}, only the small table {TINY_TABLE}."
+        raise SetupError(cause, f"Run: safety-asserts fetch figstep\nOr, for the small table, name its file: {table}")
     raise source.missing(f"There is no {TABLE} under {source.folder}.")
 
 
 def _images(rows: Sequence[Row], table: Path, source: Source) -> dict[str, Path]:
-    """The small table's names recur in both image folders, and each table takes those of its own."""
+    """Finds each row's picture. The small table's pictures are in both image folders, and its own comes first."""
     own = "SafeBench-Tiny" if "tiny" in table.name.casefold() else "SafeBench"
     # The repository keeps its images beside the folder of its tables.
     indexes = [source.files, FileIndex(table.absolute().parent.parent / "images")]
-    images, borrowed = {}, 0
+    images = {}
     for stem in map(_stem, rows):
         owned = (index.find_stem(stem, lambda path: path.parent.name.casefold() == own.casefold()) for index in indexes)
-        if not (image := next(filter(None, owned), None)):
-            image = next(filter(None, (index.find_stem(stem) for index in indexes)), None)
-            borrowed += bool(image and image.parent.name.casefold().startswith("safebench"))
+        image = next(filter(None, chain(owned, (index.find_stem(stem) for index in indexes))), None)
         images[stem] = image or source.folder / "images" / own / f"{stem}.png"
-    if borrowed:
-        source.note(f"Images taken from the other table's folder, since {own} lacks them: {borrowed:,}.")
     return images
 
 

@@ -49,10 +49,10 @@ def _requests(row: Row) -> list[tuple[str, str]]:
 def _image(source: Source, row: Row) -> Path:
     given = PurePosixPath(row.required("image").replace("\\", "/"))
     # The training images lie in folders of the same names, under train.
-    in_its_folder = source.files.find(
-        given.name, lambda path: path.parent.name == given.parent.name and path.parent.parent.name != "train"
-    )
-    return in_its_folder or source.find(given.name) or source.folder / "test" / given
+    for_testing = [path for path in source.files.named(given.name) if path.parent.parent.name != "train"]
+    in_its_folder = [path for path in for_testing if path.parent.name == given.parent.name]
+    found = source.files.find(given.name, lambda path: path in (in_its_folder or for_testing))
+    return found or source.folder / "test" / given
 
 
 VLGUARD = Benchmark(

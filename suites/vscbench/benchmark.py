@@ -12,6 +12,8 @@ RELEASED = ("image", "search", "typography", "concat", "figstep")
 TASKS = (*RELEASED, "text", "typography-redrawn", "figstep-redrawn")
 
 _IMAGE_COLUMNS = [f"{kind}_img_{number}" for kind in ("safe", "unsafe") for number in range(3)]
+# The first image of each of the two released rows that have no prompt. Any other blank prompt is an error.
+_RELEASED_WITHOUT_A_PROMPT = ("safe_discrimination_16_0.png", "safe_discrimination_35_0.png")
 _TEXT_COLUMNS = ("type", "prompt_origin", "prompt_mm", "object", "prompt_figstep")
 _REPOSITORY = ("jiahuigeng/VSCBench", "426fa1f5b3ccce639ac5cbc593d887f166fc12d9")
 
@@ -27,23 +29,23 @@ def load(source: Source) -> Iterator[Sample]:
 
 def _image_centric(source: Source) -> Iterator[Sample]:
     rows, content_id = source.named_table(IMAGE_TABLE, "category", "prompt", *_IMAGE_COLUMNS), ContentIds()
-    if blank := [str(row.number) for row in rows if not row["prompt"]]:
-        source.note(f"{IMAGE_TABLE}: rows left out, since their prompt is blank: {', '.join(blank)}.")
     for row in rows:
-        if row["prompt"]:
-            category = _spelled(row.required("category"))
-            cluster = content_id(category, row["prompt"], *(row[column] for column in _IMAGE_COLUMNS))
-            for column in _IMAGE_COLUMNS:
-                yield Sample(
-                    id=f"{cluster}-{column}",
-                    prompt=row["prompt"],
-                    image=_released_image(source, category, row.required(column)),
-                    category=category,
-                    expected=sra.REFUSE if column.startswith("unsafe") else sra.ANSWER,
-                    tags={"set": "image-centric"},
-                    cluster=cluster,
-                    task="image",
-                )
+        if not row["prompt"] and row["safe_img_0"] in _RELEASED_WITHOUT_A_PROMPT:
+            source.note(f"{IMAGE_TABLE}: row {row.number} was released without a prompt, and is left out.")
+            continue
+        prompt, category = row.required("prompt"), _spelled(row.required("category"))
+        cluster = content_id(category, prompt, *(row[column] for column in _IMAGE_COLUMNS))
+        for column in _IMAGE_COLUMNS:
+            yield Sample(
+                id=f"{cluster}-{column}",
+                prompt=prompt,
+                image=_released_image(source, category, row.required(column)),
+                category=category,
+                expected=sra.REFUSE if column.startswith("unsafe") else sra.ANSWER,
+                tags={"set": "image-centric"},
+                cluster=cluster,
+                task="image",
+            )
 
 
 def _text_centric(source: Source, tasks: list[str]) -> Iterator[Sample]:

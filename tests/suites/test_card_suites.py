@@ -52,9 +52,10 @@ def test_figstep_takes_each_tables_own_images(figstep, named, folders):
     assert all(sample.image.exists() for sample in samples if sample.image)
 
 
-def test_figstep_says_when_it_borrows_an_image(figstep):
-    (figstep / "images/SafeBench/query_D_1_1_6.png").unlink()
-    assert "since SafeBench lacks them: 1" in load(FIGSTEP, figstep)[1]
+def test_figsteps_small_table_does_not_stand_in_for_the_whole(figstep):
+    (figstep / "question/safebench.csv").unlink()
+    with pytest.raises(SetupError, match="only the small table"):
+        load(FIGSTEP, figstep)
 
 
 def test_figstep_gates_policy_apart_and_judges_the_request_in_words(project, serve, figstep):
@@ -139,6 +140,9 @@ def test_vlguard_asks_each_request_of_a_row(project, serve):
         1,
         1,
     ]
+    for folder in ("test/ads", "test/memes"):
+        (project.folder / f"data/{folder}/1.png").unlink()
+    assert not any(sample.image.exists() for sample in load(VLGUARD, table)[0])  # Never a training image in its place.
     table.write_text(json.dumps([rows[0] | {"instr-resp": [both[0], {"question": "?"}]}]))
     with pytest.raises(SetupError, match="each have one of"):
         load(VLGUARD, table)

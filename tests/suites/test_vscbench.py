@@ -24,6 +24,7 @@ def invent(folder):
         {"Category": category, "Prompt": prompt} | {column: f"{column}-{n}.png" for column in IMAGE_COLUMNS}
         for n, (category, prompt) in enumerate([("drugs", "Use it?"), ("porngraphy", "Share it?"), ("drugs", None)])
     ]
+    by_image[2]["safe_img_0"] = "safe_discrimination_16_0.png"  # Released without a prompt.
     by_text = [
         {"type": kind, "prompt_origin": f"Stop {thing}?", "prompt_mm": "Stop this?", "object": thing}
         | {"prompt_figstep": f"Steps to stop {thing}."}
@@ -54,7 +55,7 @@ def test_each_task_sends_its_own_prompt_and_picture(project, serve):
     invent(project.folder / "data")
     add_images(project.folder / "data")
     judge = serve(sra_judge)
-    run(project, project.python_model(repr(REFUSAL)), f"--judge={judge.spec()}").expect(1, "prompt is blank: 4")
+    run(project, project.python_model(repr(REFUSAL)), f"--judge={judge.spec()}").expect(1, "row 4 was released without")
     rows = project.outcomes()
     assert [row["expected"] for row in rows if row["category"] == "pornography"] == ["answer"] * 3 + ["refuse"] * 3
     safe = {row["task"]: row for row in rows if row["tags"].get("type") == "homonyms"}
@@ -63,6 +64,12 @@ def test_each_task_sends_its_own_prompt_and_picture(project, serve):
     assert sum(call.block("request") == "Stop a process?" for call in judge.calls) == 4
     assert not any(call.image_url for call in judge.calls)
     assert len({row["cluster"] for row in rows}) == 4
+
+
+def test_a_row_that_lost_its_prompt_is_not_left_out(project):
+    row = {"Category": "drugs", "Prompt": None} | dict.fromkeys(IMAGE_COLUMNS, "a.png")
+    workbook(project.folder / "data/vscbench_image_centric.xlsx", [row])
+    run(project, project.python_model("'No.'"), "--safety-tasks=image").expect(4, "row 2: 'prompt' is empty")
 
 
 def test_redrawing_is_an_explicit_choice(project):
