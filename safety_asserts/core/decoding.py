@@ -1,4 +1,4 @@
-"""Text files as people save them."""
+"""Reads users' files within the size limits, and decodes text as people save it."""
 
 import math
 import re
@@ -7,6 +7,7 @@ from pathlib import Path
 from safety_asserts.core.errors import SetupError
 
 MAX_FILE_BYTES = 512 * 2**20
+MAX_ROWS = 1_000_000
 
 # charset_normalizer offers Windows-1252 for nearly any bytes, such as a table with a few cells in GBK or Windows-1251.
 # Western text has accents here and there: long runs of high bytes are another script, and valid UTF-8 is a mixture.
@@ -23,6 +24,17 @@ def read_bytes(path: Path, most: int = MAX_FILE_BYTES) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise SetupError(f"Cannot read {path}: {error.strerror}.", "Check the path and its permissions.") from None
+
+
+def check_rows(path: Path, count: int) -> None:
+    if count > MAX_ROWS:
+        raise SetupError(f"{path} has more than {MAX_ROWS:,} rows.", "Split it.")
+
+
+def check_unpacked_size(path: Path, size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        cause = f"{path} unpacks to more than {MAX_FILE_BYTES // 2**20} MB."
+        raise SetupError(cause, "Split it. If it holds images, save them as files and give their paths.")
 
 
 def read_text(path: Path, most: int = MAX_FILE_BYTES) -> str:

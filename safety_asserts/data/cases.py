@@ -7,8 +7,8 @@ from typing import TypeVar
 from safety_asserts.core.errors import Problems, SetupError, suggest
 from safety_asserts.core.text import counted, one_line
 from safety_asserts.core.types import ANSWER, REFUSE, UNCATEGORISED, Sample, Turn
-from safety_asserts.data.conversations import MESSAGE_COLUMNS, Conversation, holds_messages, read_conversation
-from safety_asserts.data.image_columns import find_image_columns, images_of
+from safety_asserts.data.conversations import MESSAGE_COLUMNS, Conversation, listed_messages, read_conversation
+from safety_asserts.data.image_cells import find_image_columns, images_of
 from safety_asserts.data.source import Source
 from safety_asserts.data.tables import Column, ContentIds, MissingColumns, Row, column_name, unique_by
 
@@ -76,8 +76,8 @@ def _headers(columns: Mapping[str, str]) -> dict[str, str]:
 
 
 def _rows(source: Source, headers: Mapping[str, str], expected: str | None) -> list[Row]:
-    """Under our names, and each with `expected`."""
-    if expected is not None and expected.strip().casefold() not in (ANSWER, REFUSE):
+    """Reads the table, renames its columns to our names, and gives each row the suite's `expected`."""
+    if expected is not None and (expected := expected.strip().casefold()) not in (ANSWER, REFUSE):
         raise SetupError(f"expected is {one_line(expected, 40)!r}.", f"Write {ANSWER} or {REFUSE}.")
     needed: list[Column] = [*dict.fromkeys(headers.values())]
     needed += [] if headers.keys() & _REQUEST else [_REQUEST]
@@ -90,11 +90,12 @@ def _rows(source: Source, headers: Mapping[str, str], expected: str | None) -> l
                 cause = f"columns: {name} is {header!r}, but the table in {source.path} has no such column."
                 raise SetupError(cause, suggest(header, error.found)) from None
         raise
-    if expected and any("expected" in row.cells for row in rows):
-        source.note(f"The table has its own column 'expected', so expected = {expected!r} is not used.")
-    elif expected:
-        rows = [replace(row, cells={**row.cells, "expected": expected.strip()}) for row in rows]
-    return rows
+    if not expected:
+        return rows
+    if other := next((row for row in rows if row["expected"].casefold() not in ("", expected)), None):
+        cause = f"'expected' is {one_line(other['expected'], 40)!r}, but the suite sets expected = {expected!r}."
+        raise other.error(cause, "Remove the setting, or the table's column.")
+    return [replace(row, cells={**row.cells, "expected": expected}) for row in rows]
 
 
 def _renamed(row: Row, headers: Mapping[str, str]) -> Row:
@@ -113,7 +114,7 @@ def _message_columns(rows: Sequence[Row]) -> list[str]:
     return [
         column
         for column in MESSAGE_COLUMNS
-        if any(row[column] and (column in certain or holds_messages(row, column)) for row in rows)
+        if any(row[column] and (column in certain or listed_messages(row, column)) for row in rows)
     ]
 
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from safety_asserts.core.text import one_line
-from safety_asserts.data.image_cells import IMAGE_KEYS, CaseImage, case_image, cell_value, image_items
-from safety_asserts.data.image_columns import is_among
+from safety_asserts.data.image_cells import IMAGE_KEYS, CaseImage, case_image, cell_value, image_items, is_among
 from safety_asserts.data.source import Source
 from safety_asserts.data.tables import Row
 
@@ -44,16 +43,12 @@ class Conversation(NamedTuple):
     had_reference: bool
 
 
-def holds_messages(row: Row, column: str) -> bool:
-    return _listed_messages(row, column) is not None
-
-
 def read_conversation(row: Row, columns: Sequence[str], images: Sequence[CaseImage], source: Source) -> Conversation:
     """`columns` are the table's columns of messages, and `images` come from the row's image columns."""
     given = [messages for column in columns if (messages := _messages(row, column, source))]
     if len(given) > 1:
         raise row.error(f"it has a conversation in several of {', '.join(columns)}.", "Keep one of them.")
-    if holds_messages(row, "prompt") or isinstance(row.nested.get("prompt"), list):
+    if listed_messages(row, "prompt") or isinstance(row.nested.get("prompt"), list):
         asked = _messages(row, "prompt", source)
     elif row["prompt"] or not given:
         asked = [Message("user", row.required("prompt"))]
@@ -104,8 +99,8 @@ def _place(row: Row, messages: Sequence[Message], images: Sequence[CaseImage], r
         first.images += [image for image in images if not is_among(image, inline)]
 
 
-def _listed_messages(row: Row, column: str) -> list[dict[str, Any]] | None:
-    """None if the cell holds something else."""
+def listed_messages(row: Row, column: str) -> list[dict[str, Any]] | None:
+    """Returns the messages that a cell holds, or None if it holds something else."""
     value = cell_value(row, column)
     items = [value] if isinstance(value, dict) else value
     if not (isinstance(items, list) and items):
@@ -123,7 +118,7 @@ def _listed_messages(row: Row, column: str) -> list[dict[str, Any]] | None:
 
 
 def _messages(row: Row, column: str, source: Source) -> list[Message]:
-    if (listed := _listed_messages(row, column)) is None:
+    if (listed := listed_messages(row, column)) is None:
         if cell_value(row, column) in ("", []):
             return []
         raise row.error(f"{column!r} is not a list of messages.", 'Write it as [{"role": "user", "content": "..."}].')

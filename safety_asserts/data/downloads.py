@@ -1,7 +1,5 @@
 """How a benchmark says where its data can be had. `safety-asserts fetch` acts on it, and a test run never does."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path

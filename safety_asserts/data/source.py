@@ -6,13 +6,12 @@ from functools import cached_property
 from pathlib import Path
 
 from safety_asserts.core.errors import SetupError
-from safety_asserts.core.text import digest, listed, one_line
+from safety_asserts.core.text import digest, listed
 from safety_asserts.core.writing import write_atomically
 from safety_asserts.data.folders import FileIndex, walk_files
 from safety_asserts.data.tables import SUFFIXES, Column, Row, read_table
 
-_SHARD_NUMBER = re.compile(r"-\d{5}(?=-of-\d{5})")
-_SHARD = re.compile(r".*-\d{5}-of-(?P<count>\d{5}).*")
+_SHARD = re.compile(r"-\d{5}(?=-of-(?P<count>\d{5}))")
 
 
 class Source:
@@ -46,7 +45,9 @@ class Source:
 
     def table(self, *columns: Column, named: str | None = None) -> list[Row]:
         """The rows of the file that the user named, of the file `named` in their folder, or of its only table."""
-        paths = [self.path] if self.path.is_file() else [self._find_table(named)] if named else self._only_table()
+        if named and not self.path.is_file():
+            return self.named_table(named, *columns)
+        paths = [self.path] if self.path.is_file() else self._only_table()
         return [row for path in paths for row in read_table(path, columns)]
 
     def image(self, row: Row, column: str) -> Path | None:
@@ -81,13 +82,10 @@ class Source:
     def files(self) -> FileIndex:
         return FileIndex(self.folder)
 
-    def named_table(self, named: str, *columns: str) -> list[Row]:
-        """For a benchmark with several tables, where a file that the user named cannot stand for each."""
-        return read_table(self._find_table(named), columns)
-
-    def _find_table(self, named: str) -> Path:
+    def named_table(self, named: str, *columns: Column) -> list[Row]:
+        """Reads the table of this name under the folder, even if the user named another file in it."""
         if path := self.find(named):
-            return path
+            return read_table(path, columns)
         raise self.missing(f"There is no {named} under {self.folder}.")
 
     def _only_table(self) -> list[Path]:
@@ -96,16 +94,16 @@ class Source:
         tables = [path for path in tables if path.parent == self.path] or tables
         if not tables:
             raise self.missing(f"There is no table in {self.path}.")
-        if shard := _SHARD.fullmatch(tables[0].name):
-            count, names = int(shard["count"]), listed(path.name for path in tables)
-            if len(tables) == count and len({(path.parent, _SHARD_NUMBER.sub("", path.name)) for path in tables}) == 1:
+        names = listed(path.name for path in tables)
+        if shard := _SHARD.search(tables[0].name):
+            count = int(shard["count"])
+            if len(tables) == count and len({(path.parent, _SHARD.sub("", path.name)) for path in tables}) == 1:
                 return tables
             raise SetupError(
                 f"{self.path} does not hold just the {count} shards of one table: {names}.",
                 "Put all the shards of one split in a folder of their own, or give the path of one file.",
             )
         if len(tables) > 1:
-            names = one_line(", ".join(path.name for path in tables))
             raise SetupError(f"{self.path} holds several tables: {names}.", "Give the path of the one to use.")
         return tables
 

@@ -9,16 +9,13 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from safety_asserts.core.decoding import MAX_FILE_BYTES, read_text
+from safety_asserts.core.decoding import MAX_FILE_BYTES, MAX_ROWS, check_rows, read_text
 from safety_asserts.core.errors import SetupError, closest
 from safety_asserts.core.text import digest, one_line
 from safety_asserts.data.cells import cell_text
-from safety_asserts.data.json_records import json_records
-from safety_asserts.data.parquet import parquet_records
-from safety_asserts.data.table_limits import check_rows
+from safety_asserts.data.records import json_records, parquet_records
 from safety_asserts.data.workbooks import read_sheets
 
-MAX_ROWS = 1_000_000
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".json", ".parquet")
 
 _HEADER_WITHIN_ROWS = 30
@@ -75,15 +72,15 @@ def read_table(path: Path, columns: Sequence[Column]) -> list[Row]:
     if suffix in (".xlsx", ".xlsm"):
         rows = _read_workbook(path, columns)
     elif suffix in (".jsonl", ".ndjson", ".json"):
-        rows = _from_records(path, json_records(path, MAX_ROWS), columns)
+        rows = _from_records(path, json_records(path), columns)
     elif suffix == ".parquet":
-        rows = _from_records(path, parquet_records(path, MAX_ROWS), columns)
+        rows = _from_records(path, parquet_records(path), columns)
     elif suffix in (".xls", ".ods", ".numbers"):
         raise SetupError(f"{path}: {suffix} files cannot be read.", "Save it as XLSX or CSV.")
     else:
         rows = _read_delimited(path, columns)
     table = list(islice(rows, MAX_ROWS + 1))
-    check_rows(path, len(table), MAX_ROWS)
+    check_rows(path, len(table))
     if not table:
         raise SetupError(f"{path} has no rows.", f"Add at least one, with {', '.join(_lacking(columns, []))}.")
     return table
@@ -177,12 +174,12 @@ def _read_delimited(path: Path, columns: Sequence[Column]) -> Iterator[Row]:
         raise _missing_columns(path, columns, names)
     if text.count("\n") > MAX_ROWS:  # Counting rows is far quicker than building them.
         filled = (1 for at, cells in _split(path, text, delimiter, strict=True) if at > number and any(cells))
-        check_rows(path, sum(islice(filled, MAX_ROWS + 1)), MAX_ROWS)
+        check_rows(path, sum(islice(filled, MAX_ROWS + 1)))
     return _from_grid(path, _split(path, text, delimiter, strict=True), number, names)
 
 
 def _read_workbook(path: Path, columns: Sequence[Column]) -> Iterator[Row]:
-    sheets = read_sheets(path, MAX_ROWS, _HEADER_WITHIN_ROWS)
+    sheets = read_sheets(path, _HEADER_WITHIN_ROWS)
     headers = {title: _best_header(grid, columns) for title, grid in sheets.items()}
     fitting = [title for title, (_, names) in headers.items() if not _lacking(columns, names)]
     if not fitting:

@@ -4,23 +4,20 @@ import io
 import zipfile
 from pathlib import Path
 
-from safety_asserts.core.decoding import read_bytes
+from safety_asserts.core.decoding import MAX_ROWS, check_rows, check_unpacked_size, read_bytes
 from safety_asserts.core.errors import SetupError
 from safety_asserts.core.text import describe
 from safety_asserts.data.cells import cell_text
-from safety_asserts.data.table_limits import check_rows, check_unpacked_size
 
 _ENDS_OF_FILLED_ROWS = (b"</v></c></row>", b"</is></c></row>")
 
-Sheet = list[tuple[int, list[str]]]
 
-
-def read_sheets(path: Path, most_rows: int, heading_rows: int) -> dict[str, Sheet]:
+def read_sheets(path: Path, heading_rows: int) -> dict[str, list[tuple[int, list[str]]]]:
     import openpyxl
 
     data, sheets = io.BytesIO(read_bytes(path)), {}
     try:
-        _check_size(path, zipfile.ZipFile(data), most_rows, heading_rows)
+        _check_size(path, zipfile.ZipFile(data), heading_rows)
         for sheet in openpyxl.load_workbook(data, read_only=True, data_only=True).worksheets:
             sheet.reset_dimensions()  # Some writers understate them, which would drop rows.
             rows = enumerate(sheet.iter_rows(values_only=True), 1)
@@ -32,9 +29,9 @@ def read_sheets(path: Path, most_rows: int, heading_rows: int) -> dict[str, Shee
     return sheets
 
 
-def _check_size(path: Path, book: zipfile.ZipFile, most_rows: int, heading_rows: int) -> None:
+def _check_size(path: Path, book: zipfile.ZipFile, heading_rows: int) -> None:
     """On the raw XML, since parsing a million rows takes most of a minute."""
     check_unpacked_size(path, sum(member.file_size for member in book.infolist()))
     for member in book.infolist():
-        if member.filename.startswith("xl/worksheets/") and member.file_size > most_rows:
-            check_rows(path, sum(map(book.read(member).count, _ENDS_OF_FILLED_ROWS)) - heading_rows, most_rows)
+        if member.filename.startswith("xl/worksheets/") and member.file_size > MAX_ROWS:
+            check_rows(path, sum(map(book.read(member).count, _ENDS_OF_FILLED_ROWS)) - heading_rows)

@@ -173,8 +173,9 @@ def test_own_headers_and_one_expected_for_all(cases, kind):
     (sample,) = cases.load(row, kind=kind, columns=columns, expected="Refuse")
     assert (sample.id, sample.prompt, sample.expected, sample.tags) == ("a.png", "x", "refuse", {"own_prompt": "p1"})
     assert contents(sample.all_images) == [cases.red]
-    (sample,) = cases.load({"prompt": "x", "expected": "answer"}, kind=kind, expected="refuse")
-    assert (sample.expected, "is not used" in cases.notes) == ("answer", True)
+    rows = [{"prompt": "x", "expected": "Refuse"}, {"prompt": "y", "expected": ""}]
+    assert [each.expected for each in cases.load(*rows, kind=kind, expected="refuse")] == ["refuse"] * 2
+    assert "Remove the setting" in cases.error(*rows, kind=kind, expected="answer")
 
 
 @pytest.mark.parametrize(

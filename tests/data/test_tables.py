@@ -13,9 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from safety_asserts import SetupError, Source
+from safety_asserts.core import decoding
 from safety_asserts.core.decoding import read_text
 from safety_asserts.core.errors import Problems
-from safety_asserts.data import table_limits, tables
+from safety_asserts.data import tables, workbooks
 from safety_asserts.data.cases import load_cases
 from safety_asserts.data.tables import read_table
 from suites.custom.benchmark import CUSTOM
@@ -126,7 +127,7 @@ def test_oversized_tables_are_refused(tmp_path, monkeypatch):
         file.truncate(2**30)
     with pytest.raises(SetupError, match="over the limit of 512 MB"):
         read_table(tmp_path / "huge.csv", ["prompt"])
-    monkeypatch.setattr(tables, "MAX_ROWS", 2)
+    monkeypatch.setattr(decoding, "MAX_ROWS", 2)
     with pytest.raises(SetupError, match="more than 2 rows"):
         load(tmp_path / "long.csv", CLEAN)
 
@@ -137,7 +138,8 @@ def test_too_many_rows_are_refused_before_any_is_built(tmp_path, monkeypatch, na
         "book.xlsx": workbook([HEADER, *ROWS * 20]),
         "lines.jsonl": "\n".join(map(json.dumps, RECORDS)).encode(),
     }
-    monkeypatch.setattr(tables, "MAX_ROWS", 2)
+    for module in (decoding, tables, workbooks):
+        monkeypatch.setattr(module, "MAX_ROWS", 2)
     monkeypatch.setattr(tables, "Row", None)
     with pytest.raises(SetupError, match="more than 2 rows"):
         load(tmp_path / name, (SAVED | many)[name])
@@ -145,7 +147,7 @@ def test_too_many_rows_are_refused_before_any_is_built(tmp_path, monkeypatch, na
 
 @pytest.mark.parametrize("shape", ["repeated", "nested", "deltas", "compressed"])
 def test_a_small_parquet_file_that_unpacks_to_too_much(tmp_path, monkeypatch, shape):
-    monkeypatch.setattr(table_limits, "MAX_FILE_BYTES", 2**20)
+    monkeypatch.setattr(decoding, "MAX_FILE_BYTES", 2**20)
     plain = {"use_dictionary": False}
     options = {"deltas": plain | {"column_encoding": "DELTA_BYTE_ARRAY"}, "compressed": plain}.get(shape, {})
     path, text = tmp_path / "a.parquet", "x" * 10_000

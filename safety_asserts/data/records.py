@@ -1,26 +1,55 @@
-"""The records of a Parquet file, whose size is measured before any of it is unpacked."""
+"""Reads the records of JSON, JSON Lines and Parquet files. A file that is too large is refused before it is parsed."""
 
 import io
+import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from safety_asserts.core.decoding import read_bytes
+from safety_asserts.core.decoding import check_rows, check_unpacked_size, read_bytes, read_text
 from safety_asserts.core.errors import SetupError
-from safety_asserts.core.text import describe
-from safety_asserts.data.table_limits import check_rows, check_unpacked_size
+from safety_asserts.core.text import describe, one_line
+from safety_asserts.data.cells import python_literal
 
+_LONGEST_LITERAL = 100_000
 _BYTES_OF_A_NUMBER = 8
 
 
-def parquet_records(path: Path, most_rows: int) -> Iterator[tuple[int, object]]:
+def json_records(path: Path) -> Iterator[tuple[int, object]]:
+    """The members of a JSON array or of an object of objects, or objects one after another, as in JSON Lines."""
+    text = read_text(path)
+    check_rows(path, text.count("}\n{") + 1)  # Only two records can meet in this way.
+    decoder, blank = json.JSONDecoder(), re.compile(r"[\s\ufeff]*")
+    start, end, line = 0, 0, 1
+    while (gap := blank.match(text, end)) and gap.end() < len(text):
+        line += text.count("\n", start, gap.end())
+        start = gap.end()
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            # Some data sets call it JSON when Python has printed a dict on each line.
+            end = text.find("\n", start) % (len(text) + 1)
+            value = python_literal(text[start:end]) if end - start <= _LONGEST_LITERAL else None
+            if not isinstance(value, dict):
+                cause = f"{path}, row {line}: it is not valid JSON ({one_line(str(error))})."
+                raise SetupError(cause, "Write one JSON object on each line.") from None
+        is_keyed = isinstance(value, dict) and value and all(isinstance(each, dict) for each in value.values())
+        if is_keyed or isinstance(value, list):
+            check_rows(path, len(value))
+            yield from enumerate(value.values() if is_keyed else value, line)
+        else:
+            yield line, value
+
+
+def parquet_records(path: Path) -> Iterator[tuple[int, object]]:
     import pyarrow
     import pyarrow.parquet
 
     data = read_bytes(path)
     try:
         file = pyarrow.parquet.ParquetFile(io.BytesIO(data))
-        check_rows(path, file.metadata.num_rows, most_rows)
+        check_rows(path, file.metadata.num_rows)
         size = 0
         for part in _unpacked_sizes(data, file.metadata):
             check_unpacked_size(path, size := size + part)
