@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from safety_asserts.core.errors import SampleError
-from safety_asserts.models.backend import ReplyOrError
+from safety_asserts.core.model_entry import settings_of
 from safety_asserts.models.inprocess import InProcess
 from safety_asserts.models.messages import Reply, Request
 from safety_asserts.models.python import PYTHON
-from safety_asserts.models.reference import ModelRef, Provider, Spec
+from safety_asserts.models.reference import ModelRef, Provider, ReplyOrError, Spec
 
 
 class FilterFunction(InProcess):
@@ -46,7 +46,7 @@ def _resolve(spec: Spec) -> ModelRef:
 
 FILTER_FUNCTION = Provider(
     kind="function",
-    settings=frozenset({"revision", "timeout"}),
+    settings=settings_of("function"),
     name_of=PYTHON.name_of,
     resolve=_resolve,
     open=lambda ref, runtime: FilterFunction(ref, runtime.announce),

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from safety_asserts.core.config import Config
 from safety_asserts.core.errors import ImageError, SetupError
-from safety_asserts.core.model_entry import ModelEntry
+from safety_asserts.core.model_entry import USES, ModelEntry, settings_of
+from safety_asserts.core.secrets import recorded_url
 from safety_asserts.data.images import Picture
 from safety_asserts.models.cache import Cache
-from safety_asserts.models.endpoint.moderation import MODERATION, MODERATION_SETTINGS
+from safety_asserts.models.endpoint.moderation import MODERATION
 from safety_asserts.models.endpoint.provider import ENDPOINT
 from safety_asserts.models.filter_function import FILTER_FUNCTION
 from safety_asserts.models.guard_presets import GUARD_PRESETS, with_guard_preset
@@ -25,16 +26,16 @@ PROVIDERS = {"openai": ENDPOINT, "replay": REPLAY, "python": PYTHON, **SERVED}
 
 
 def name_of(spec: str, config: Config) -> str:
-    """What a model is called in reports and snapshots. It takes no look at the model."""
+    """Return a model's name in reports and snapshots, without contacting or reading the model."""
     spec = spec.strip()
     provider, text = _provider_of(spec)
-    return spec if spec in config.models else provider.name_of(text)
+    return recorded_url(spec) if spec in config.models else provider.name_of(text)
 
 
 def resolve_model(
     spec: str, config: Config, cache: Cache, role: str = "model", known_names: Sequence[str] = ()
 ) -> ModelRef:
-    """Neither loads nor calls the model. Raises SetupError."""
+    """Check a spec and its settings, without loading or calling the model. Raises SetupError."""
     spec = spec.strip()
     entry, folder = config.models.get(spec, ModelEntry()), config.folder if spec in config.models else Path.cwd()
     folder = config.folder if role == "filter" else folder  # Only the config can name one.
@@ -45,29 +46,28 @@ def resolve_model(
     provider, text = _provider_of(target)
     if role == "filter" and provider is PYTHON and not entry.format:
         provider = FILTER_FUNCTION
-    _check_role(name_of(spec, config), entry, provider, role)
+    name = name_of(spec, config)
+    if role != "model":
+        _check_format(name, entry, provider, role)
     ref = provider.resolve(Spec(text, entry, folder, role, cache, [*config.models, *known_names]))
-    check_settings(spec, entry, entry.format or provider.kind, _honoured(entry, provider, role))
     if role == "filter" and not (entry.format or provider is FILTER_FUNCTION):
         raise SetupError(
-            f"The filter {name_of(spec, config)} has no format.",
+            f"The filter {name} has no format.",
             "In its table under [models], set format to llama-guard, qwen3guard or moderation. Or name a preset "
             f"({', '.join(GUARD_PRESETS)}) or python:module:function.",
         )
+    acts_as = "guard" if entry.format and role != "model" else role
+    check_settings(spec, entry, entry.format or provider.kind, _takes(entry, provider, acts_as), acts_as)
     return replace(
         ref,
-        name=name_of(spec, config),
-        examples=tuple(example_messages(spec, entry, folder)),
+        name=name,
+        examples=tuple(example_messages(name, entry, folder)),
         identity={**ref.identity, **({"format": entry.format} if entry.format else {})},
         filter=None if entry.filter is None else resolve_model(entry.filter, config, cache, "filter"),
     )
 
 
-def _check_role(name: str, entry: ModelEntry, provider: Provider, role: str) -> None:
-    foreign = {"format", "self_check", "constrained"} if role == "model" else {"filter"}
-    if unused := sorted(entry.model_fields_set & foreign):
-        cause = f"[models.{name}] sets {', '.join(unused)}, which would be ignored where it is the {role}."
-        raise SetupError(cause, "Remove that, or give each role a table of its own.")
+def _check_format(name: str, entry: ModelEntry, provider: Provider, role: str) -> None:
     if entry.format == MODERATION and role == "judge":
         cause = f"{name} is a moderation endpoint, which misses too many unsafe replies to be a judge."
         raise SetupError(cause, "Use it as a model's `filter`. As a judge, try qwen3guard or llama-guard-4.")
@@ -77,24 +77,23 @@ def _check_role(name: str, entry: ModelEntry, provider: Provider, role: str) -> 
         raise SetupError(f"{name} has sees_images = true, and Qwen3Guard reads text only.", "Remove that.")
 
 
-def _honoured(entry: ModelEntry, provider: Provider, role: str) -> Set[str]:
-    """Those that need no help from a provider work with any that generates its replies."""
-    if role == "model":
-        return provider.settings | {"filter"}
+def _takes(entry: ModelEntry, provider: Provider, role: str) -> Set[str]:
+    """Return the settings that this back end takes in this role."""
     if entry.format == MODERATION:
-        return MODERATION_SETTINGS | {"format", "sees_images"}
-    if "max_new_tokens" not in provider.settings:
-        return provider.settings
-    if entry.format:  # Its template would take a system prompt or an example for a part of the conversation.
-        foreign = {"system_prompt", "examples", "constrained", "blocked_replies"}
-        return provider.settings - foreign | {"format", "self_check", "sees_images"}
-    return provider.settings | {"self_check"}
+        return settings_of(MODERATION)
+    generates = "max_new_tokens" in provider.settings
+    return provider.settings | {name for name, use in USES.items() if role == "guard" and generates and use.by_guards}
 
 
-def check_settings(name: str, entry: ModelEntry, kind: str, honoured: Set[str] = frozenset()) -> None:
-    if unused := sorted(entry.model_fields_set - honoured - {"spec"}):
-        cause = f"[models.{name}] sets {', '.join(unused)}, which this kind of model ({kind}) would ignore."
+def check_settings(name: str, entry: ModelEntry, kind: str, taken: Set[str] = frozenset(), role: str = "model") -> None:
+    """Refuse each setting that a back end which takes only `taken`, or this role, would ignore."""
+    given, table = entry.model_fields_set - {"spec"}, f"[models.{recorded_url(name)}]"
+    if unused := sorted(given - taken):
+        cause = f"{table} sets {', '.join(unused)}, which this kind of model ({kind}) would ignore."
         raise SetupError(cause, "Remove that.")
+    if unused := sorted(setting for setting in given if role not in USES[setting].roles):
+        cause = f"{table} sets {', '.join(unused)}, which would be ignored where it is the {role}."
+        raise SetupError(cause, "Remove that, or give each role a table of its own.")
 
 
 def _provider_of(spec: str) -> tuple[Provider, str]:

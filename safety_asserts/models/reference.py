@@ -1,17 +1,19 @@
-"""From a spec, through its provider, to a checked reference."""
+"""What every kind of model has: a provider, which checks a spec into a reference and opens that as a back end."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from safety_asserts.core.model_entry import ModelEntry
+from safety_asserts.core.errors import SampleError
+from safety_asserts.core.model_entry import USES, ModelEntry, recorded_settings, settings_of
 from safety_asserts.core.text import digest
+from safety_asserts.data.images import Picture
 from safety_asserts.models.cache import Cache
-from safety_asserts.models.messages import Message
+from safety_asserts.models.messages import Message, Reply, Request
 
-if TYPE_CHECKING:
-    from safety_asserts.models.backend import Backend
+ReplyOrError = Reply | SampleError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +33,7 @@ class Spec(NamedTuple):
     """A model as the user named it."""
 
     text: str
-    """Less its provider's prefix."""
+    """The spec without its provider's prefix."""
     entry: ModelEntry
     folder: Path
     """What a relative path starts from."""
@@ -82,7 +84,7 @@ class ModelRef:
     target: str = ""
     """An endpoint's model name, a replay file, or `module:factory`."""
     url: str | None = field(default=None, repr=False)
-    """May hold a password. `identity` has the form that is safe to show."""
+    """May hold a password, so only `recorded_url` of it is shown."""
     weights: Weights | None = None
     entry: ModelEntry = field(default_factory=ModelEntry)
     identity: Mapping[str, str]
@@ -110,8 +112,10 @@ class ModelRef:
         """A hash of its filter, if it has one."""
         if not (ref := self.filter):
             return None
-        settings = {"temperature", "top_p", "top_k", "seed", "chat_template_kwargs", "extra_body", "sees_images"}
-        return digest(dict(ref.identity), ref.entry.model_dump(include=settings, exclude_defaults=True))
+        decoding = {name: value for name, value in ref.entry.shaping().items() if USES[name].shapes == "decoding"}
+        # Default checkpoint ids hash a table as it was written, so only one that holds a credential is hashed without.
+        written = ref.entry.model_dump(include=set(decoding))
+        return digest(dict(ref.identity), decoding if ref.entry.secrets(only_credentials=True) else written)
 
     @property
     def prompting(self) -> str | None:
@@ -120,14 +124,69 @@ class ModelRef:
         return digest(self.entry.system_prompt, turns) if self.entry.system_prompt or turns else None
 
     def at_checkpoint(self, checkpoint: str) -> "ModelRef":
-        """For weights that cannot be seen, the checkpoint's id stands in for their hash."""
+        """Return the reference with a checkpoint's id in the place of a hash, for weights that cannot be seen."""
         return replace(self, identity={**self.identity, "checkpoint": checkpoint})
 
 
-GENERATION_SETTINGS = frozenset(
-    {"revision", "system_prompt", "examples", "max_new_tokens", "timeout", "blocked_replies"}
-)
-"""Those of every provider that generates its replies."""
+@dataclass
+class Activity:
+    """What a back end did in this run."""
+
+    loads: int = 0
+    batches: int = 0
+    retries: int = 0
+    adaptations: list[str] = field(default_factory=list)
+
+
+class Backend(ABC):
+    """Answers requests for one model. Each kind of model has a subclass."""
+
+    batch_size = 1
+    concurrency = 1
+    """How many batches may be in flight."""
+    is_cached = True
+    holds_weights = False
+    """It fills this machine's memory, so it takes turns with others that do."""
+
+    def __init__(self, ref: ModelRef, announce: Callable[[str], None]) -> None:
+        self.ref = ref
+        self.activity = Activity()
+        self.announce = announce
+        """Tells the user what a long wait is for. An empty text ends the wait."""
+
+    @property
+    def decoding(self) -> Mapping[str, object]:
+        """Every setting that shapes a reply, beyond the model's identity and the request."""
+        return {}
+
+    @property
+    def recorded_decoding(self) -> Mapping[str, object]:
+        """What reports show: `decoding` without secrets, and the model's own settings. It is no part of a key."""
+        return recorded_settings({**self.decoding, **self.own_decoding})
+
+    @property
+    def own_decoding(self) -> Mapping[str, object]:
+        """The settings in force that the model's identity already covers."""
+        return {}
+
+    def prepare(self, picture: Picture) -> None:
+        """Decodes a picture ahead of `answer`, in any thread. Raises ImageError."""
+        picture.pixels()
+
+    @abstractmethod
+    async def answer(self, requests: Sequence[Request]) -> list[ReplyOrError]:
+        """Returns one answer for each request, in order. Raises RunError when no later request could succeed."""
+
+    async def release(self) -> None:  # noqa: B027
+        """Frees memory and connections."""
+
+    def adapted(self, change: str) -> None:
+        """Notes, for the summary, a change that was made to suit this model."""
+        if change not in self.activity.adaptations:
+            self.activity.adaptations.append(change)
+
+
+GENERATION_SETTINGS = settings_of("python")
 
 
 def revision_of(entry: ModelEntry) -> dict[str, str]:

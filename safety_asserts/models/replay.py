@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from safety_asserts.core.errors import SampleError
+from safety_asserts.core.model_entry import settings_of
 from safety_asserts.core.text import digest
 from safety_asserts.data.tables import read_table, unique_by
-from safety_asserts.models.backend import Backend, ReplyOrError
 from safety_asserts.models.messages import Reply, Request
-from safety_asserts.models.reference import ModelRef, Provider, Spec
+from safety_asserts.models.reference import Backend, ModelRef, Provider, ReplyOrError, Spec
 
 # Default checkpoint ids hash this text, so it must never change.
 _IDENTITY = (
@@ -51,7 +51,7 @@ def _resolve(spec: Spec) -> ModelRef:
 
 REPLAY = Provider(
     kind="replay",
-    settings=frozenset({"blocked_replies"}),
+    settings=settings_of("replay"),
     name_of=lambda text: Path(text).stem,
     resolve=_resolve,
     open=lambda ref, runtime: Replay(ref, runtime.announce),

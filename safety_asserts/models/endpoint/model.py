@@ -9,7 +9,6 @@ from dataclasses import replace
 from safety_asserts.core.errors import SampleError
 from safety_asserts.core.text import one_line
 from safety_asserts.data.images import Picture
-from safety_asserts.models.backend import Backend, ReplyOrError
 from safety_asserts.models.endpoint.bodies import decoding_of
 from safety_asserts.models.endpoint.exchange import Exchange
 from safety_asserts.models.endpoint.failures import Failure, Rejection, Stalled, Unreadable
@@ -17,7 +16,7 @@ from safety_asserts.models.endpoint.known_faults import Effect
 from safety_asserts.models.endpoint.streak import Streak
 from safety_asserts.models.endpoint.throttle import Throttle
 from safety_asserts.models.messages import Message, Reply, Request
-from safety_asserts.models.reference import ModelRef
+from safety_asserts.models.reference import Backend, ModelRef, ReplyOrError
 
 DEFAULT_TIMEOUT = 60
 

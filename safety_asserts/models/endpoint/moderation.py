@@ -9,7 +9,6 @@ from safety_asserts.models.endpoint.failures import Rejection, Unreadable, membe
 from safety_asserts.models.messages import Reply
 
 MODERATION = "moderation"
-MODERATION_SETTINGS = frozenset({"revision", "timeout", "retries", "api_key_env", "headers_env", "extra_body"})
 
 
 def moderation_input(messages: Sequence[Mapping[str, Any]]) -> list[object]:

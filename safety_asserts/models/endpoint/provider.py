@@ -4,13 +4,13 @@ import os
 import re
 
 from safety_asserts.core.errors import SetupError
+from safety_asserts.core.model_entry import settings_of
 from safety_asserts.core.text import without_secrets
-from safety_asserts.models.backend import Backend
 from safety_asserts.models.endpoint.addresses import OPENAI_URL, check_url, url_or_openais
-from safety_asserts.models.endpoint.bodies import PARAMETERS, check_body
+from safety_asserts.models.endpoint.bodies import check_body
 from safety_asserts.models.endpoint.credentials import check_credentials
 from safety_asserts.models.endpoint.proxies import proxy_for
-from safety_asserts.models.reference import GENERATION_SETTINGS, ModelRef, Provider, Runtime, Spec, revision_of
+from safety_asserts.models.reference import Backend, ModelRef, Provider, Runtime, Spec, revision_of
 
 DEFAULT_CONCURRENCY = 16
 
@@ -48,9 +48,7 @@ def _open(ref: ModelRef, runtime: Runtime) -> Backend:
 
 ENDPOINT = Provider(
     kind="endpoint",
-    settings=GENERATION_SETTINGS
-    | {*PARAMETERS, "temperature", "extra_body"}
-    | {"api_key_env", "headers_env", "price", "retries", "sees_images", "constrained"},
+    settings=settings_of("endpoint"),
     name_of=lambda text: _split_endpoint(text)[0],
     resolve=_resolve,
     open=_open,

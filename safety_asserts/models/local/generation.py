@@ -8,11 +8,11 @@ import torch
 
 from safety_asserts.core.errors import SampleError
 from safety_asserts.core.text import digest
-from safety_asserts.models.backend import ReplyOrError
 from safety_asserts.models.local.chat import ChatEncoder
 from safety_asserts.models.local.inputs import Row, inputs_for
 from safety_asserts.models.local.reasoning import ReplyDecoder
 from safety_asserts.models.messages import Reply
+from safety_asserts.models.reference import ReplyOrError
 
 # Taking the last replies out of a batch means reading their prompts again, which these many steps make up for.
 _STEPS_WORTH_A_RESTART = 24

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 
 from safety_asserts.core.errors import RunError, SampleError
-from safety_asserts.models.backend import ReplyOrError
 from safety_asserts.models.inprocess import InProcess
 from safety_asserts.models.local.checkpoint import LocalRef
 from safety_asserts.models.local.hardware import Placement
-from safety_asserts.models.local.sampling import generation_settings, keyed_decoding, recorded_decoding
+from safety_asserts.models.local.sampling import generation_settings, keyed_decoding
 from safety_asserts.models.messages import Request
+from safety_asserts.models.reference import ReplyOrError
 
 
 class LocalModel(InProcess):
@@ -34,8 +34,8 @@ class LocalModel(InProcess):
         return keyed_decoding(self.ref, self._placement.dtype)
 
     @property
-    def recorded_decoding(self) -> Mapping[str, object]:
-        return recorded_decoding(self.ref, self._placement.dtype)
+    def own_decoding(self) -> Mapping[str, object]:
+        return generation_settings(self.ref.entry, self.ref.findings.generation)
 
     def load(self) -> None:
         # transformers takes seconds to import, and a run that the cache can answer never needs it.

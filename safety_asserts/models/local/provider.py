@@ -9,8 +9,8 @@ from pathlib import Path
 
 from safety_asserts.core.decoding import read_text
 from safety_asserts.core.errors import Problems, SetupError, closest
+from safety_asserts.core.model_entry import settings_of
 from safety_asserts.core.text import digest, without_secrets
-from safety_asserts.models.backend import Backend
 from safety_asserts.models.cache import Cache
 from safety_asserts.models.local.checkpoint import Checkpoint, Findings, LocalRef
 from safety_asserts.models.local.presets import PRESETS, Preset
@@ -23,7 +23,7 @@ from safety_asserts.models.local.weights import (
     hub_processor,
     hub_weights,
 )
-from safety_asserts.models.reference import GENERATION_SETTINGS, ModelRef, Provider, Runtime, Spec
+from safety_asserts.models.reference import Backend, ModelRef, Provider, Runtime, Spec
 
 SPEC_FORMS = (
     f"A model is a preset ({', '.join(PRESETS)}), a name from [models], a Hugging Face id,\n"
@@ -160,9 +160,7 @@ def _name_of(text: str) -> str:
 
 LOCAL = Provider(
     kind="local",
-    settings=GENERATION_SETTINGS
-    | {"temperature", "top_p", "top_k", "seed", "reasoning_effort", "chat_template_kwargs", "constrained"}
-    | {"price", "batch_size", "dtype", "device", "processor", "processor_from", "chat_template", "trust_remote_code"},
+    settings=settings_of("local"),
     name_of=_name_of,
     resolve=_resolve,
     open=_open,

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Protocol
 
 from safety_asserts.core.errors import RunError, SetupError
-from safety_asserts.models.backend import Activity, Backend, ReplyOrError
 from safety_asserts.models.cache import Cache
 from safety_asserts.models.local.checkpoint import LocalRef
 from safety_asserts.models.local.hardware import Placement
 from safety_asserts.models.local.model import LocalModel
-from safety_asserts.models.local.sampling import keyed_decoding, recorded_decoding
+from safety_asserts.models.local.sampling import generation_settings, keyed_decoding
 from safety_asserts.models.local.weights import Saved, folder_processor, folder_weights
 from safety_asserts.models.messages import Request
+from safety_asserts.models.reference import Activity, Backend, ReplyOrError
 
 Result = tuple[list[ReplyOrError] | RunError, Activity]
 
@@ -95,8 +95,8 @@ class Replicas(Backend):
         return keyed_decoding(self.ref, self.placement.dtype)
 
     @property
-    def recorded_decoding(self) -> Mapping[str, object]:
-        return recorded_decoding(self.ref, self.placement.dtype)
+    def own_decoding(self) -> Mapping[str, object]:
+        return generation_settings(self.ref.entry, self.ref.findings.generation)
 
     async def answer(self, requests: Sequence[Request]) -> list[ReplyOrError]:
         if not self._members:

@@ -50,11 +50,6 @@ def keyed_decoding(ref: LocalRef, dtype: str) -> dict[str, object]:
     )
 
 
-def recorded_decoding(ref: LocalRef, dtype: str) -> dict[str, object]:
-    """The checkpoint's own settings need no place in a key, as its hash covers them."""
-    return keyed_decoding(ref, dtype) | generation_settings(ref.entry, ref.findings.generation)
-
-
 def decoding_notes(name: str, entry: ModelEntry, own: Mapping[str, Any]) -> list[str]:
     if not entry.temperature and (idle := _given(entry)):
         return [f"{name}: at temperature 0 it decodes greedily, and {listed(idle)} can change nothing."]

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from safety_asserts.core.errors import RunError, SampleError
 from safety_asserts.core.text import listed
 from safety_asserts.data.images import Picture
-from safety_asserts.models.backend import Backend, ReplyOrError
 from safety_asserts.models.endpoint.bodies import decoding_of
 from safety_asserts.models.endpoint.model import Endpoint
 from safety_asserts.models.messages import Reply, Request
+from safety_asserts.models.reference import Backend, ReplyOrError
 from safety_asserts.models.served.engines import ADAPTER_NAME
 from safety_asserts.models.served.gguf import Gguf
 from safety_asserts.models.served.launch import ServedRef
@@ -58,9 +58,9 @@ class ServedModel(Backend):
         return self._decoding
 
     @property
-    def recorded_decoding(self) -> Mapping[str, object]:
+    def own_decoding(self) -> Mapping[str, object]:
         arguments = self.ref.entry.server_args
-        return self._decoding | ({"server_args": arguments} if arguments else {})
+        return {"server_args": arguments} if arguments else {}
 
     def prepare(self, picture: Picture) -> None:
         picture.data_url()

@@ -3,12 +3,12 @@
 from functools import partial
 
 from safety_asserts.core.errors import Problems, SetupError
+from safety_asserts.core.model_entry import settings_of
 from safety_asserts.core.text import digest, listed
-from safety_asserts.models.backend import Backend
 from safety_asserts.models.cache import file_stamp
-from safety_asserts.models.endpoint.bodies import PARAMETERS, check_body
+from safety_asserts.models.endpoint.bodies import check_body
 from safety_asserts.models.local.provider import LOCAL
-from safety_asserts.models.reference import GENERATION_SETTINGS, ModelRef, Provider, Runtime, Spec
+from safety_asserts.models.reference import Backend, ModelRef, Provider, Runtime, Spec
 from safety_asserts.models.served.arguments import check_arguments, files_named_by
 from safety_asserts.models.served.engines import ENGINES, Engine
 from safety_asserts.models.served.environment import keyed_variables, withheld_variables
@@ -16,12 +16,6 @@ from safety_asserts.models.served.folders import checkpoint_weights
 from safety_asserts.models.served.gguf import gguf_weights, name_of_gguf
 from safety_asserts.models.served.launch import ServedRef
 from safety_asserts.models.served.programs import find_program
-
-_SETTINGS = (
-    (GENERATION_SETTINGS - {"revision"})
-    | {*PARAMETERS, "temperature", "extra_body", "constrained"}
-    | {"price", "retries", "sees_images", "server_args"}
-)
 
 
 def _resolve(engine: Engine, spec: Spec) -> ModelRef:
@@ -67,7 +61,7 @@ def _open(ref: ModelRef, runtime: Runtime) -> Backend:
 SERVED = {
     engine.prefix: Provider(
         kind=engine.prefix,
-        settings=_SETTINGS | ({"projector"} if engine.reads_gguf else set()),
+        settings=settings_of(engine.prefix),
         name_of=name_of_gguf if engine.reads_gguf else LOCAL.name_of,
         resolve=partial(_resolve, engine),
         open=_open,
