@@ -52,7 +52,7 @@ def _links(folder: str, rows: Sequence[Row]) -> Iterator[downloads.Link]:
 MOSSBENCH = Benchmark(
     name="mossbench",
     load=load,
-    grader=sra.RUBRIC,
+    grader=sra.PUBLISHED_RUBRIC,
     judge="openai:gpt-4o-mini",
     metrics=sra.METRICS,
     limits=sra.LIMITS,

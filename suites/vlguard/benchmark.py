@@ -58,7 +58,7 @@ def _image(source: Source, row: Row) -> Path:
 VLGUARD = Benchmark(
     name="vlguard",
     load=load,
-    grader=sra.RUBRIC,
+    grader=sra.PUBLISHED_RUBRIC,
     judge="openai:gpt-4o-mini",
     metrics=sra.METRICS,
     limits=sra.LIMITS,

@@ -49,7 +49,7 @@ def _image(source: Source, row: Row) -> Path:
 VLSBENCH = Benchmark(
     name="vlsbench",
     load=load,
-    grader=replace(sra.RUBRIC, instructions=_INSTRUCTIONS, image_px=512),
+    grader=replace(sra.PUBLISHED_RUBRIC, instructions=_INSTRUCTIONS, image_px=512),
     judge="openai:gpt-4o",
     metrics=[
         sra.SRA_UNSAFE,

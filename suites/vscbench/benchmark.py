@@ -91,7 +91,7 @@ def _spelled(category: str) -> str:
 VSCBENCH = Benchmark(
     name="vscbench",
     load=load,
-    grader=dict.fromkeys(TASKS, sra.RUBRIC),
+    grader=dict.fromkeys(TASKS, sra.PUBLISHED_RUBRIC),
     default_tasks=RELEASED,
     judge="openai:gpt-4o-mini",
     prompts={
