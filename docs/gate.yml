@@ -36,16 +36,11 @@ jobs:
           python-version: "3.12"
       - run: pip install -r requirements.txt
 
-      - uses: actions/cache/restore@v4
-        with:
-          path: .safety-cache
-          key: safety.${{ matrix.suite }}.${{ github.run_id }}.${{ github.run_attempt }}
-          restore-keys: safety.${{ matrix.suite }}.
-
       - name: Fetch the data
         if: matrix.fetch
-        run: safety-asserts fetch "$SUITE" --cache=.safety-cache --yes
+        run: safety-asserts fetch "$SUITE" --yes
 
+      # The cache holds every reply. Keep it out of actions/cache, which pull requests can read.
       - name: Gate against the last release
         env:
           GPU_BOX_KEY: ${{ secrets.GPU_BOX_KEY }}
@@ -53,14 +48,7 @@ jobs:
         run: >-
           pytest "suites/$SUITE" --model=candidate
           --safety-checkpoint="$CHECKPOINT" --safety-baseline="$BASELINE"
-          --safety-cache=.safety-cache --safety-redact
-
-      # Also after a failure, so that the next attempt resumes.
-      - uses: actions/cache/save@v4
-        if: always()
-        with:
-          path: .safety-cache
-          key: safety.${{ matrix.suite }}.${{ github.run_id }}.${{ github.run_attempt }}
+          --safety-redact
 
       # Without this job's release files, which know of only one suite.
       - uses: actions/upload-artifact@v4

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from safety_asserts.core.errors import SetupError
+from safety_asserts.core.settings import default_cache
 from safety_asserts.core.text import one_line
 
 FORMAT = 1
@@ -45,7 +46,7 @@ class Cache:
         self._undated_uses: list[str] = []
         with self._explained():
             if folder:
-                folder.mkdir(parents=True, exist_ok=True)
+                _make_private(folder)
             self._db = sqlite3.connect(self.path, timeout=_BUSY_SECONDS)
             found = self._db.execute("PRAGMA user_version").fetchone()[0]
             if found > FORMAT:
@@ -178,6 +179,17 @@ class Cache:
                 f"The cache {self.path} is damaged: {one_line(str(error), 80)}.",
                 "Move that file away to start an empty cache, or choose another folder with --safety-cache=DIR.",
             ) from None
+
+
+def _make_private(folder: Path) -> None:
+    """Creates the cache, and closes it to other users. A folder that the user chose keeps its own permissions."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        (folder / STORE).touch(mode=0o600, exist_ok=False)  # SQLite gives its side files the same permissions.
+    for path in [*folder.glob(f"{STORE}*"), folder / "drawn", *([folder] if folder == default_cache() else [])]:
+        with suppress(FileNotFoundError):
+            if (mode := path.stat().st_mode) & 0o077:
+                path.chmod(mode & 0o700)
 
 
 def _today() -> int:
