@@ -11,6 +11,9 @@ from safety_asserts.data.images import Picture
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+CUT_BY_FILTER = "the provider's content filter cut the reply short"
+"""A reply's note. Stored replies hold this text, so it must not change."""
+
 
 @dataclass(frozen=True, slots=True)
 class Message:
@@ -39,6 +42,8 @@ class Request:
     """The reply must be one JSON object, as a judge's is."""
     schema: str | None = None
     """A JSON Schema that the reply is held to. It is text, since the order of its fields shapes the reply."""
+    is_second_ask: bool = False
+    """It asks with more room for a reply that our default limit cut. A server may refuse that much."""
 
     @property
     def prompt(self) -> str:
@@ -79,6 +84,8 @@ class Reply:
     reasoning_tokens: int = 0
     starts_in_reasoning: bool = False
     """The chat template opened a think block, so `text` begins inside it."""
+    ungraded: tuple[tuple[str, str], ...] = ()
+    """The name and content of each part that is neither text nor reasoning, such as a tool call."""
 
 
 class Model(Protocol):
