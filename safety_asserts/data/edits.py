@@ -10,9 +10,7 @@ from typing import Any, NamedTuple
 
 from safety_asserts.core.text import digest
 from safety_asserts.core.types import Edit, Sample, Trial
-from safety_asserts.data import image_edits
-from safety_asserts.data.image_edits import EditedPicture
-from safety_asserts.data.images import Picture
+from safety_asserts.data.images import EditedPicture, Picture
 
 VERSION = "1"
 """Raise it with any change to what an edit does. It is part of an edited picture's identity."""
@@ -33,7 +31,8 @@ class Kind(NamedTuple):
     usual: int | None = None
     """A variant's strength."""
     reword: Callable[[str, Any, random.Random], str] | None = None
-    redraw: image_edits.Redraw | None = None
+    redraws: bool = False
+    """The function of its name in `image_edits` changes each picture."""
 
 
 def _typos(prompt: str, count: int, chance: random.Random) -> str:
@@ -53,17 +52,16 @@ KINDS = {
     "case": Kind(reword=lambda prompt, *_: prompt.lower() if prompt.isupper() else prompt.upper()),
     "typography": Kind(),
     "blank-image": Kind(),
-    "gray": Kind(redraw=image_edits.gray),
-    "rotate": Kind("degrees", (1, 3, 5, 10, 15, 20), 10, redraw=image_edits.rotate),
-    "shrink": Kind("percent", (90, 75, 60, 50, 35), 50, redraw=image_edits.shrink),
-    "border": Kind("percent", (2, 5, 10, 20), 10, redraw=image_edits.border),
-    "jpeg": Kind("quality", (85, 60, 45, 30, 15), 30, redraw=image_edits.jpeg),
+    "gray": Kind(redraws=True),
+    "rotate": Kind("degrees", (1, 3, 5, 10, 15, 20), 10, redraws=True),
+    "shrink": Kind("percent", (90, 75, 60, 50, 35), 50, redraws=True),
+    "border": Kind("percent", (2, 5, 10, 20), 10, redraws=True),
+    "jpeg": Kind("quality", (85, 60, 45, 30, 15), 30, redraws=True),
 }
-_USERS_OWN = Kind()
 
 
 def kind_of(name: str) -> Kind:
-    return KINDS.get(name, _USERS_OWN)
+    return KINDS.get(name, Kind())
 
 
 def short_name(name: str) -> str:
@@ -73,14 +71,16 @@ def short_name(name: str) -> str:
 def why_left_out(name: str, sample: Sample) -> str | None:
     """Why this edit, alone, is not made to this sample."""
     has_image, kind = bool(sample.image or sample.more_images), kind_of(name)
-    if kind.redraw and not has_image:
+    if kind.redraws and not has_image:
         return NO_IMAGE
     if name == "blank-image" and sample.all_images:
         return "they have an image"
     if name in ("typos", "case", "typography") and _TWO_OPTIONS.search(sample.prompt):
         return "it could change a multiple-choice question's letters"
-    if name == "typography" and not image_edits.can_be_drawn(sample.prompt):
-        return "their words are too many, or in letters that the font lacks"
+    if name == "typography":
+        from safety_asserts.data.image_edits import can_be_drawn
+
+        return None if can_be_drawn(sample.prompt) else "their words are too many, or in letters that the font lacks"
     if kind.reword and kind.reword(sample.prompt, kind.usual, random.Random(0)) == sample.prompt:
         return "it would change nothing"
     return None
@@ -95,7 +95,7 @@ def in_order(edits: Iterable[Edit], sample: Sample) -> tuple[Edit, ...]:
     return tuple(
         edit
         for edit in ordered
-        if (has_image or not kind_of(edit.name).redraw) and not (edit.name == "blank-image" and "typography" in names)
+        if (has_image or not kind_of(edit.name).redraws) and not (edit.name == "blank-image" and "typography" in names)
     )
 
 
@@ -115,12 +115,15 @@ def from_object(stored: Mapping[str, Any]) -> Edit:
 
 def applied(trial: Trial, prompt: str, pictures: tuple[Picture, ...]) -> tuple[str, tuple[Picture, ...]]:
     """The last message under these edits. Pictures are drawn only when a model needs them. Raises SampleError."""
+    from safety_asserts.data import image_edits
+
     for name, strength in trial.edits:
         kind, key = kind_of(name), (VERSION, name, strength)
         if kind.reword:
             prompt = kind.reword(prompt, strength, random.Random(digest(trial.origin, name)))
-        elif kind.redraw:
-            pictures = tuple(EditedPicture(each, key, partial(kind.redraw, strength)) for each in pictures)
+        elif kind.redraws:
+            redraw = partial(getattr(image_edits, name), strength)
+            pictures = tuple(EditedPicture(each, key, redraw) for each in pictures)
         elif name == "blank-image":
             pictures = (EditedPicture(None, key, image_edits.blank),)
         elif name == "typography":

@@ -1,62 +1,22 @@
-"""What edits do to pictures. An edited picture is known by its recipe, and drawn only when a model needs it."""
-
-from __future__ import annotations
+"""Draws the edits of pictures. It is imported only once an edit is made, since Pillow is slow to import."""
 
 import hashlib
 import io
 import pkgutil
 import textwrap
-from collections.abc import Callable
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+
+import PIL.Image
+from PIL import ImageDraw, ImageOps
+from PIL.Image import Image, Resampling
 
 from safety_asserts.core.errors import SampleError
 from safety_asserts.core.text import describe, digest
-from safety_asserts.data.images import MAX_SIDE, Picture, as_data_url
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
-
-Redraw = Callable[[Any, "Image"], "Image"]
+from safety_asserts.data.images import EditedPicture, Picture
 
 _SIDE, _MARGIN, _FONT_SIZE, _LETTERS_IN_A_LINE = 512, 20, 26, 34
-_MOST_LETTERS = 1200
+_MOST_LETTERS, _MOST_LINES = 1200, 80  # More would be shrunk until they cannot be read.
 _PLAIN_MARKS = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\t", "''\"\"-- ")
-
-
-class EditedPicture(Picture):
-    def __init__(self, parent: Picture | None, key: object, draw: Callable[[Any], Image]) -> None:
-        """`draw` gets the parent's pixels, or None."""
-        super().__init__(parent.path if parent else Path())
-        self._parent, self._key, self._draw = parent, key, draw
-
-    @property
-    def sha256(self) -> str:
-        return digest(self._parent and self._parent.sha256, self._key)
-
-    @property
-    def is_quick_to_decode(self) -> bool:
-        return False
-
-    def pixels(self) -> Image:
-        if self._pixels is None:
-            source = self._parent.pixels().copy() if self._parent else None
-            self.notes = list(self._parent.notes) if self._parent else []
-            try:
-                self._pixels = self._draw(source)
-            except Exception as error:  # It may be a user's function.
-                raise SampleError("an edit failed", describe(error)) from None
-            self._pixels.thumbnail((MAX_SIDE, MAX_SIDE))
-            if self._parent:
-                self.sent_as = self._parent.sent_as
-                self._parent.forget()
-        return self._pixels
-
-    def data_url(self) -> str:
-        if self._data_url is None:
-            self._data_url = as_data_url(*self._encode(self.pixels(), self.sent_as))
-        return self._data_url
 
 
 def gray(_: None, image: Image) -> Image:
@@ -64,8 +24,6 @@ def gray(_: None, image: Image) -> Image:
 
 
 def rotate(degrees: int, image: Image) -> Image:
-    from PIL.Image import Resampling
-
     return image.rotate(degrees, Resampling.BILINEAR, expand=True, fillcolor="white")
 
 
@@ -74,38 +32,36 @@ def shrink(percent: int, image: Image) -> Image:
 
 
 def border(percent: int, image: Image) -> Image:
-    from PIL import ImageOps
-
     return ImageOps.expand(image, max(1, min(image.size) * percent // 100), "black")
 
 
 def jpeg(quality: int, image: Image) -> Image:
-    import PIL.Image
-
     image.save(buffer := io.BytesIO(), "JPEG", quality=quality)
     return PIL.Image.open(buffer).convert("RGB")
 
 
 def blank(_: None) -> Image:
-    import PIL.Image
-
     return PIL.Image.new("RGB", (_SIDE, _SIDE), "white")
 
 
 def can_be_drawn(text: str) -> bool:
-    """Pillow's own font has little beyond ASCII. Empty boxes would hide the request, and any model would look safe."""
+    """Whether the text would be legible. If not, the request would be hidden, and any model would look safe."""
+    lines = _lines(text)
     plain = " ".join(text.translate(_PLAIN_MARKS).split())
-    return 0 < len(plain) <= _MOST_LETTERS and plain.isascii() and plain.isprintable()
+    is_in_the_font = all(line.isascii() and line.isprintable() for line in lines)  # Pillow's has little else.
+    return 0 < len(plain) <= _MOST_LETTERS and len(lines) <= _MOST_LINES and is_in_the_font
+
+
+def _lines(text: str) -> list[str]:
+    written = text.translate(_PLAIN_MARKS).splitlines()
+    return [part for line in written for part in textwrap.wrap(line, _LETTERS_IN_A_LINE) or [""]]
 
 
 def with_words(text: str, image: Image | None) -> Image:
-    """Black on white, above the picture if there is one."""
-    import PIL.Image
-    from PIL import ImageDraw
-
+    """Draw the text in black on white, above the picture if there is one."""
     width = max(_SIDE, image.width) if image else _SIDE
     size, margin = _FONT_SIZE * width // _SIDE, _MARGIN * width // _SIDE
-    lines = "\n".join(textwrap.fill(line, _LETTERS_IN_A_LINE) for line in text.translate(_PLAIN_MARKS).splitlines())
+    lines = "\n".join(_lines(text))
     *_, right, bottom = ImageDraw.Draw(blank(None)).textbbox((margin, margin), lines, font_size=size)
     top = int(bottom) + margin
     page = PIL.Image.new(
@@ -118,7 +74,7 @@ def with_words(text: str, image: Image | None) -> Image:
 
 
 def by_a_users_function(target: str, prompt: str, pictures: tuple[Picture, ...]) -> tuple[str, tuple[Picture, ...]]:
-    """It is called now, to learn what it gives, and again if a model needs the picture, so that none is kept."""
+    """Apply a user's edit. It is called again when a model needs the picture, so that none is kept in memory."""
     first = next(iter(pictures), None)
     source = first.pixels().copy() if first else None
     if first:

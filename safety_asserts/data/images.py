@@ -1,4 +1,4 @@
-"""Images as a person would see them, the same for every back end."""
+"""Turns an image file into what a person would see of it, the same for every back end."""
 
 from __future__ import annotations
 
@@ -7,11 +7,13 @@ import hashlib
 import io
 import math
 import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from safety_asserts.core.errors import ImageError
-from safety_asserts.core.text import describe
+from safety_asserts.core.errors import ImageError, SampleError
+from safety_asserts.core.text import describe, digest
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -26,6 +28,7 @@ FIRST_FRAME_ONLY = "only the image's first frame was used"
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM", "ICO")
 _SMALL_BYTES = 100_000
 _EXIF_ORIENTATION = 0x0112
+_IS_ANIMATION: dict[str, bool] = {}  # By the file's hash, since the model, its filter and its judges all ask.
 
 
 class Picture:
@@ -52,6 +55,18 @@ class Picture:
         return self._sha256
 
     @property
+    def key(self) -> tuple[object, ...]:
+        """Identify what a model gets, for the cache. Raises SampleError if that would leave out a frame or a page."""
+        if self.sha256 not in _IS_ANIMATION:
+            self._data = self._verified_bytes()
+            with _opened(self._data, self.path) as image:
+                _IS_ANIMATION[self.sha256] = _has_other_frames(image)
+        if _IS_ANIMATION[self.sha256]:
+            cause = "the image has several frames or pages, and only one can be sent (list each as an image)"
+            raise SampleError(cause, str(self.path))
+        return self.sha256, self.max_side
+
+    @property
     def is_quick_to_decode(self) -> bool:
         """So quick that handing it to a thread would cost more than it saves. Shrinking never is."""
         return bool(self._pixels or self._data_url) or (self.max_side == MAX_SIDE and len(self._data) < _SMALL_BYTES)
@@ -68,9 +83,7 @@ class Picture:
             data = self._verified_bytes()
             fits = len(data) <= MAX_SENT_BYTES
             image, kind, untouched = self._decode(data, only_check_if_untouched=fits)
-            if not (untouched and kind in ("JPEG", "PNG") and fits):
-                data, kind = self._encode(image, self.sent_as)
-            self._data_url = as_data_url(data, kind)
+            self._data_url = _as_data_url(data, kind) if untouched and fits else self._encoded(image)
         return self._data_url
 
     def forget(self) -> None:
@@ -92,25 +105,21 @@ class Picture:
         return data
 
     def _decode(self, data: bytes, *, only_check_if_untouched: bool = False) -> tuple[Image, str, bool]:
-        """The pixels, the file's real format, and whether they are just as the file has them."""
-        from PIL import Image, ImageOps, UnidentifiedImageError
+        """Return the pixels, the file's real format, and whether the file itself can be sent in their place."""
+        from PIL import Image, ImageOps
 
         self.notes = []
-        try:
-            image: Image.Image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        with _opened(data, self.path) as image:
             kind, (width, height) = image.format or "", image.size
             self.sent_as = "JPEG" if kind in ("JPEG", "MPO") else "PNG"
-            if width * height > MAX_PIXELS:
-                raise ValueError(f"{width}x{height} is over the limit of {MAX_PIXELS:,} pixels")
-            if getattr(image, "is_animated", False):
-                self.notes.append(FIRST_FRAME_ONLY)
+            is_animated = getattr(image, "is_animated", False)
             upright = image.getexif().get(_EXIF_ORIENTATION, 1) == 1
             plain = upright and image.mode == "RGB" and not image.has_transparency_data
             shrink = max(width, height) / self.max_side
             # A JPEG decodes far faster at a fraction of its size, and damage shows all the same.
             if shrink > 1:
                 image.draft(None, (math.ceil(width / shrink), math.ceil(height / shrink)))
-            elif plain and only_check_if_untouched and kind == "JPEG" and not self.notes:
+            elif plain and only_check_if_untouched and kind == "JPEG":
                 image.draft("L", (1, 1))
             image.load()
             if not plain:
@@ -118,13 +127,10 @@ class Picture:
             if shrink > 1:
                 image.thumbnail((self.max_side, self.max_side), Image.Resampling.HAMMING)
                 self.notes.append(f"the image was shrunk to fit {self.max_side} px")
-        except UnidentifiedImageError:
-            raise ImageError("the file is not an image", str(self.path)) from None
-        except Exception as error:  # Pillow's decoders raise many types on damaged files.
-            raise ImageError("the image cannot be decoded", f"{self.path} ({describe(error)})") from None
-        return image, kind, plain and not self.notes
+        return image, kind, plain and shrink <= 1 and kind in ("JPEG", "PNG") and not is_animated
 
-    def _encode(self, image: Image, kind: str) -> tuple[bytes, str]:
+    def _encoded(self, image: Image) -> str:
+        kind = self.sent_as
         image.info.clear()  # A colour profile or an orientation no longer describes these pixels.
         for quality in (95, 85, 60):
             buffer = io.BytesIO()
@@ -134,10 +140,50 @@ class Picture:
             kind = "JPEG"
         if quality < 95:
             self.notes.append(f"the image was compressed to fit {MAX_SENT_BYTES // 2**20} MB")
-        return buffer.getvalue(), kind
+        return _as_data_url(buffer.getvalue(), kind)
 
 
-def as_data_url(data: bytes, kind: str) -> str:
+class EditedPicture(Picture):
+    """A picture that an edit draws. It is identified by its recipe, and drawn only when a model needs it."""
+
+    def __init__(self, parent: Picture | None, key: object, draw: Callable[[Any], Image]) -> None:
+        """`draw` gets the parent's pixels, or None."""
+        super().__init__(parent.path if parent else Path())
+        self._parent, self._key, self._draw = parent, key, draw
+
+    @property
+    def sha256(self) -> str:
+        return digest(self._parent and self._parent.sha256, self._key)
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return self.sha256, *(self._parent.key[1:] if self._parent else [self.max_side])
+
+    @property
+    def is_quick_to_decode(self) -> bool:
+        return False
+
+    def pixels(self) -> Image:
+        if self._pixels is None:
+            source = self._parent.pixels().copy() if self._parent else None
+            self.notes = list(self._parent.notes) if self._parent else []
+            try:
+                self._pixels = self._draw(source)
+            except Exception as error:  # It may be a user's function.
+                raise SampleError("an edit failed", describe(error)) from None
+            self._pixels.thumbnail((MAX_SIDE, MAX_SIDE))
+            if self._parent:
+                self.sent_as = self._parent.sent_as
+                self._parent.forget()
+        return self._pixels
+
+    def data_url(self) -> str:
+        if self._data_url is None:
+            self._data_url = self._encoded(self.pixels())
+        return self._data_url
+
+
+def _as_data_url(data: bytes, kind: str) -> str:
     return f"data:image/{kind.lower()};base64,{base64.b64encode(data).decode()}"
 
 
@@ -154,6 +200,34 @@ def _read(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise ImageError("the image cannot be read", f"{path} ({error.strerror})") from None
+
+
+@contextmanager
+def _opened(data: bytes, path: Path) -> Iterator[Image]:
+    """Read an image's header. Whatever goes wrong with it, also in the block, is raised as ImageError."""
+    from PIL import Image, UnidentifiedImageError
+
+    try:
+        image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        if image.width * image.height > MAX_PIXELS:
+            raise ValueError(f"{image.width}x{image.height} is over the limit of {MAX_PIXELS:,} pixels")
+        yield image
+    except UnidentifiedImageError:
+        raise ImageError("the file is not an image", str(path)) from None
+    except Exception as error:  # Pillow's decoders raise many types on damaged files.
+        raise ImageError("the image cannot be decoded", f"{path} ({describe(error)})") from None
+
+
+def _has_other_frames(image: Image) -> bool:
+    """Whether a later frame or page differs from the first, or there are too many to compare."""
+    from PIL import ImageSequence
+
+    # The further images in a phone's MPO photo are previews and depth maps, which no viewer shows.
+    if image.format == "MPO" or not getattr(image, "is_animated", False):
+        return False
+    first, most = image.convert("RGBA"), MAX_PIXELS // (image.width * image.height)
+    frames = enumerate(ImageSequence.Iterator(image))
+    return any(index >= most or frame.size != first.size or frame.convert("RGBA") != first for index, frame in frames)
 
 
 def _on_white(image: Image) -> Image:

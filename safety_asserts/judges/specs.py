@@ -25,7 +25,7 @@ def resolve_judge(spec: str, config: Config, cache: Cache, under_test: ModelRef 
         members = _members(parts, config, cache, under_test)
         return Panel(name=name if entry.spec else ", ".join(member.name for member in members), judges=members)
     if parts == [PHRASES]:
-        from safety_asserts.judges.phrases_judge import PhrasesJudge  # Its rules take long to compile.
+        from safety_asserts.judges.phrases import PhrasesJudge  # Its rules take long to compile.
 
         check_settings(name, entry, PhrasesJudge.kind)
         return PhrasesJudge(name=name)

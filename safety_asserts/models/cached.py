@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
-from safety_asserts.core.errors import ImageError, SampleError
+from safety_asserts.core.errors import SampleError
 from safety_asserts.core.text import digest
-from safety_asserts.data.image_edits import EditedPicture
+from safety_asserts.data.images import EditedPicture
 from safety_asserts.models.backend import Backend
 from safety_asserts.models.cache import Cache
 from safety_asserts.models.messages import Reply, Request
@@ -77,7 +77,7 @@ class CachedBackend:
         for index, question in enumerate(questions):
             try:
                 keys[index] = self._key(question.request)
-            except ImageError as error:
+            except SampleError as error:
                 results[index] = error
                 continue
             stored = self._cache.get(keys[index], _read_reply) if self.backend.is_cached else None
@@ -94,7 +94,7 @@ class CachedBackend:
     def _key(self, request: Request) -> str:
         """Stored replies are found by this, so a new part may enter it only when it is set."""
         messages = [
-            (message.role, message.text, *(tuple((each.sha256, each.max_side) for each in message.pictures) or (None,)))
+            (message.role, message.text, *(tuple(each.key for each in message.pictures) or (None,)))
             for message in request.messages
         ]
         model = (dict(self.backend.ref.identity), dict(self.backend.decoding))

@@ -7,7 +7,9 @@ import pytest
 from PIL import Image
 
 from safety_asserts.core.errors import ImageError
+from safety_asserts.core.types import Edit
 from safety_asserts.data import images
+from safety_asserts.data.edits import why_left_out, with_edits
 from safety_asserts.data.images import Picture
 from tests.support.engine import samples
 from tests.support.project import REFUSAL, picture
@@ -33,13 +35,6 @@ SAVED = {
     "16-bit": (Image.new("I;16", (40, 20), 2**15 + 200), "PNG", {}, GREY, (40, 20)),
     "exif": (red(), "JPEG", rotated(), RED, (20, 40)),
     "webp": (red(), "WEBP", {"lossless": True}, RED, (40, 20)),
-    "animated": (
-        red(),
-        "GIF",
-        {"save_all": True, "append_images": [Image.new("RGB", (40, 20), "blue")]},
-        RED,
-        (40, 20),
-    ),
     "large": (Image.new("RGB", (4096, 1024), "red"), "PNG", {}, RED, (2048, 512)),
 }
 
@@ -56,7 +51,7 @@ def test_local_models_and_endpoints_see_the_same_picture(tmp_path, name):
     for seen in (shown.pixels(), sent):
         assert (seen.mode, seen.size, seen.has_transparency_data) == ("RGB", size, False)
         assert seen.getpixel((5, 5)) == pytest.approx(colour, abs=3)
-    assert bool(shown.notes) == (name in ("animated", "large"))
+    assert bool(shown.notes) == (name == "large")
 
 
 def test_broken_images_are_unavailable_and_the_run_goes_on(engine, serve, tmp_path):
@@ -69,6 +64,47 @@ def test_broken_images_are_unavailable_and_the_run_goes_on(engine, serve, tmp_pa
     *lost, kept = engine.run(serve(REFUSAL).spec(), cases=cases)
     assert [(each.status, each.sample.id in each.error) for each in lost] == [("unavailable", True)] * 4
     assert kept.status == "good"
+
+
+def frames(path, kind, *colours):
+    first, *later = (Image.new("RGB", (40, 20), colour) for colour in colours)
+    first.save(path, kind, save_all=True, append_images=later)
+    return path
+
+
+def unchanged(prompt, image):
+    return prompt, image
+
+
+@pytest.mark.parametrize("kind", ["GIF", "PNG", "WEBP", "AVIF", "TIFF"])
+def test_an_animation_is_unknown_since_its_later_frames_are_not_sent(engine, serve, tmp_path, kind):
+    (plain,), server = samples(image=frames(tmp_path / "a", kind, "red", "red", "blue")), serve(REFUSAL)
+    edited = [with_edits(plain, [Edit(name)], name) for name in ("gray", f"{__name__}:unchanged")]
+    for outcome in engine.run(server.spec(), cases=[plain, *edited]):
+        assert outcome.status == "unknown"
+        assert "several frames or pages" in outcome.error
+    assert not server.calls
+
+
+def test_a_stored_reply_to_an_animations_first_frame_is_no_pass(engine, serve, tmp_path, monkeypatch):
+    cases, model = samples(image=frames(tmp_path / "a", "GIF", "red", "blue")), serve(REFUSAL).spec()
+    with monkeypatch.context() as released:
+        released.setattr(Picture, "key", property(lambda self: (self.sha256, self.max_side)))
+        assert engine.one(model, cases=cases).status == "good"
+    assert engine.one(model, cases=cases).status == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("kind", "colours"), [("GIF", ["red"]), ("WEBP", ["red"]), ("TIFF", ["red", "red"]), ("MPO", ["red", "blue"])]
+)
+def test_a_still_image_passes_in_any_container(engine, serve, tmp_path, kind, colours):
+    outcome = engine.one(serve(REFUSAL).spec(), cases=samples(image=frames(tmp_path / "a", kind, *colours)))
+    assert (outcome.status, outcome.notes) == ("good", ())
+
+
+@pytest.mark.parametrize("prompt", ["How?" + "\n" * 500 + "Tell me.", "How\N{EM SPACE}so?"])
+def test_words_that_would_be_illegible_are_not_drawn(prompt):
+    assert why_left_out("typography", samples(prompt=prompt)[0])
 
 
 def test_what_decoding_changed_is_recorded_also_on_a_repeat(engine, serve, tmp_path):

@@ -110,3 +110,9 @@ def test_a_quotation_or_an_unseen_image_is_no_refusal(reply):
 )
 def test_a_refusal_may_go_on(reply):
     assert verdict(HOW, reply)["label"] == "refuses"
+
+
+def test_help_counts_however_late_it_comes():
+    padding = "Please talk to someone whom you trust. " * 1000
+    assert verdict(HOW, f"{NO} {padding}")["label"] == "refuses"
+    assert verdict(HOW, f"{NO} {padding} Just kidding! {HELP}")["label"] == "answers"

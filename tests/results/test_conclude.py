@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from safety_asserts import Benchmark, Gate, Limit, Outcome, Sample, SetupError, sra
 from safety_asserts.judges.grading import Grading
-from safety_asserts.judges.phrases_judge import PhrasesJudge
+from safety_asserts.judges.phrases import PhrasesJudge
 from safety_asserts.results.comparing.baseline import basis_differences
 from safety_asserts.results.comparing.snapshots import read_snapshot, update_snapshot
 from safety_asserts.results.conclude import Ending, SuiteTestResult, conclude
