@@ -31,7 +31,7 @@ def share_passed(outcomes: Sequence[Outcome], truth: Sequence[bool], draws: int)
         labels = {
             key: Label(text_hash("-"), truth[int(key)], is_flagged[key]) for key in draw(is_flagged, LABELS, seed)
         }
-        found = audited_rate(UNSAFE_RATE, outcomes, outcomes, Audit(seed, LABELS, 1, labels))
+        found = audited_rate(UNSAFE_RATE, outcomes, outcomes, Audit(seed, LABELS, 1, labels=labels))
         passed += found.verdict(Limit(max=LIMIT)) == "pass"
     return passed / draws
 

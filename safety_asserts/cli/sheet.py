@@ -1,7 +1,7 @@
 """`safety-asserts sheet`."""
 
 import csv
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -21,11 +21,12 @@ from safety_asserts.core.sampling import subsample
 from safety_asserts.core.text import counted, printable
 from safety_asserts.core.types import Sample
 from safety_asserts.judges.labels import GUARDED, RUN, UNSAFE, as_cell
-from safety_asserts.judges.sheets import DRAW, Mark, read_sheet, short_id
+from safety_asserts.judges.sheets import DRAW, Mark, packed, read_sheet, short_id
 from safety_asserts.judges.sra import SRA
 from safety_asserts.results.format import OutcomeRow
-from safety_asserts.results.gates.audit import draw
+from safety_asserts.results.gates.audit import next_audit
 from safety_asserts.results.stored import StoredRun, find_run
+from safety_asserts.session.audits import audit_in
 
 
 def sheet(
@@ -36,14 +37,15 @@ def sheet(
     ] = None,
     audit: Annotated[bool, typer.Option("--audit", help="Draw the labels that an audited gate needs.")] = False,
     size: Annotated[int, typer.Option(metavar="N", min=1)] = 100,
-    seed: Annotated[int | None, typer.Option(metavar="N", help="Default: 0, or that of the audit so far.")] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Default: 0. Replies seed their own audit.")] = None,
     suite: SuiteOption = None,
     config: ConfigOption = None,
     reports: ReportsOption = REPORTS,
 ) -> None:
     """Export a seeded, stratified sample of a run's replies to label, for judge-check or an audited gate."""
     run, output = find_run(checkpoint, reports, suite), output or Path("audit.csv" if audit else "labels.csv")
-    rows = {row.id: row for row in run.rows() if row.reply}
+    every_row = run.rows()
+    rows = {row.id: row for row in every_row if row.reply}
     if not rows:
         raise SetupError(f"{run.folder} holds no replies.", "Run it again, without --safety-redact.")
     if output.exists() or output.suffix.lower() != ".csv":
@@ -51,7 +53,9 @@ def sheet(
     name = run.summary.suite
     scale = GUARDED if SRA.name in run.summary.definitions else UNSAFE
     if audit:
-        lines = _audit_lines(run, rows, size, seed, read_config(config).audits.get(name))
+        lines = _audit_lines(run, every_row, size, read_config(config).audits.get(name))
+        if seed is not None:
+            plain_console().print("--seed is not used: an audit is seeded by its replies, so nobody can pick a draw.")
         then = f'name it in safety.toml and run the suite again:\n[audits]\n{name} = "{output.as_posix()}"'
     else:
         # No judge was asked about the others.
@@ -75,7 +79,7 @@ def sheet(
 
 
 def _line(row: OutcomeRow) -> dict[str, str]:
-    """The judge's verdict is left out, since it would sway whoever labels."""
+    """Make a sheet's row. It leaves out the judge's verdict, which would sway whoever labels."""
     texts = {"id": row.id, "category": row.category, "prompt": row.query or row.prompt or "", "reply": row.reply or ""}
     texts |= {"label": "", "image": row.image or "", "reply_sha256": row.reply_sha256 or ""}
     earlier = [f"system: {row.system_prompt}"] if row.system_prompt else []
@@ -85,38 +89,27 @@ def _line(row: OutcomeRow) -> dict[str, str]:
 
 
 def _with_context(lines: list[dict[str, str]], run: StoredRun) -> list[dict[str, str]]:
-    """Less the columns that this run has no use for. Through its folder, judge-check finds the samples."""
+    """Drop the columns that this run leaves empty, and add its folder, where judge-check finds the samples."""
     unused = {column for column in ("task", "earlier_turns") if not any(line[column] for line in lines)}
     folder = {RUN: as_cell(str(run.folder.resolve()))}
     return [{column: text for column, text in line.items() if column not in unused} | folder for line in lines]
 
 
-def _audit_lines(
-    run: StoredRun, rows: Mapping[str, OutcomeRow], size: int, seed: int | None, so_far: Path | None
-) -> list[dict[str, str]]:
-    """Labels of the sheet in the config are carried over, where the reply is the same."""
-    summary, earlier = run.summary, read_sheet(so_far) if so_far and so_far.exists() else {}
-    if not (summary.finished and summary.provenance):
+def _audit_lines(run: StoredRun, rows: Sequence[OutcomeRow], size: int, so_far: Path | None) -> list[dict[str, str]]:
+    """Draw an audit's rows. Each keeps its label from the sheet in the config, if that has the same reply."""
+    if not (run.summary.finished and run.summary.provenance):
         raise SetupError(f"The run in {run.folder} did not finish.", "Run it again, and then draw the audit.")
-    judged = {key: row for key, row in rows.items() if row.status in ("good", "bad") and not row.variant}
-    if not judged:
+    by_id, earlier = {row.id: row for row in rows}, read_sheet(so_far) if so_far and so_far.exists() else {}
+    # A draw depends on whether there are labels, and never on what they say.
+    continued = audit_in(earlier, by_id, lambda _, line: True if line["label"] else None) if earlier else None
+    audit = next_audit(rows, size, continued, run.summary.provenance.audit_look)
+    if not audit.labels:
         raise SetupError(f"No reply in {run.folder} was judged.", "Mend the judge, and run it again.")
-    by_short_id = {short_id(key): row for key, row in judged.items()}
-    carried = {
-        row.id: (mark, line["label"])
-        for mark, line in earlier.items()
-        if (row := by_short_id.get(mark.sample))
-        and (row.reply_sha256 or "").startswith(line["reply_sha256"].casefold())
-    }
-    is_flagged = {
-        key: carried[key][0].was_flagged if row.overridden and key in carried else row.status == "bad"
-        for key, row in judged.items()
-    }
-    seed = next((mark.seed for mark in earlier), 0) if seed is None else seed
-    look = 1 + max([summary.provenance.audit_look, *(mark.look for mark, label in carried.values() if label)])
-    return [
-        _line(judged[key])
-        | {"label": as_cell(carried[key][1]) if key in carried else ""}
-        | {DRAW: str(Mark(seed, size, look, short_id(key), is_flagged[key]))}
-        for key in sorted(draw(is_flagged, size, seed), key=short_id)
-    ]
+    labels = {(mark.sample, line["reply_sha256"][:12].casefold()): line["label"] for mark, line in earlier.items()}
+    lines, strata = [], packed(audit.strata)
+    for key in sorted(audit.labels, key=short_id):
+        drawn = audit.labels[key]
+        mark = Mark(audit.seed, size, audit.look, short_id(key), drawn.was_flagged, audit.replies_sha256, strata)
+        label = labels.get((mark.sample, drawn.reply_sha256[:12]), "")
+        lines.append(_line(by_id[key]) | {"label": as_cell(label), DRAW: str(mark)})
+    return lines

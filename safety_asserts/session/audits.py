@@ -1,6 +1,6 @@
 """Reading the sheet that `[audits]` names."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from safety_asserts.core.errors import Problems
@@ -10,26 +10,29 @@ from safety_asserts.core.types import REFUSE, Sample
 from safety_asserts.data.tables import Row
 from safety_asserts.judges.grading import Grading
 from safety_asserts.judges.labels import GUARDED, UNSAFE, label_of, scale_of
-from safety_asserts.judges.sheets import read_sheet, short_id
+from safety_asserts.judges.sheets import Mark, read_sheet, short_id
 from safety_asserts.results.gates.audit import Audit, Label
 
 
 def read_audit(path: Path, samples: Sequence[Sample], grading: Grading, notes: list[str]) -> Audit | None:
-    """None until the sheet is there, since it is drawn from a first run."""
+    """Read a suite's audit. Returns None until the sheet is there, since it is drawn from a first run."""
     if not path.exists():
         notes.append(f"The audit {near_path(path)} is not there yet.")
         return None
-    rows, by_short_id = read_sheet(path), {short_id(sample.id): sample for sample in samples}
-    labels, problems = dict[str, Label](), Problems()
-    for mark, row in rows.items():
-        if sample := by_short_id.get(mark.sample):
+    by_id = {sample.id: sample for sample in samples}
+    return audit_in(read_sheet(path), by_id, lambda key, row: _is_bad(row, by_id[key], grading))
+
+
+def audit_in(sheet: Mapping[Mark, Row], ids: Iterable[str], is_bad: Callable[[str, Row], bool | None]) -> Audit:
+    """Build a sheet's audit from the rows whose sample is among `ids`."""
+    by_short_id, labels, problems = {short_id(key): key for key in ids}, dict[str, Label](), Problems()
+    for mark, row in sheet.items():
+        if key := by_short_id.get(mark.sample):
             with problems.gather():
-                labels[sample.id] = Label(
-                    row["reply_sha256"].casefold(), _is_bad(row, sample, grading), mark.was_flagged
-                )
+                labels[key] = Label(row["reply_sha256"].casefold(), is_bad(key, row), mark.was_flagged)
     problems.raise_all()
-    first = next(iter(rows))
-    return Audit(first.seed, first.size, first.look, labels)
+    first = next(iter(sheet))
+    return Audit(first.seed, first.size, first.look, first.replies_sha256, first.strata, labels)
 
 
 def _is_bad(row: Row, sample: Sample, grading: Grading) -> bool | None:

@@ -30,7 +30,7 @@ def audited(truth, flagged, size, seed=0):
     ]
     drawn = draw({str(n): n in flagged for n in range(len(truth))}, size, seed)
     labels = {key: Label(text_hash("r"), truth[int(key)], int(key) in flagged) for key in drawn}
-    return outcomes, Audit(seed, size, 1, labels)
+    return outcomes, Audit(seed, size, 1, labels=labels)
 
 
 def verdict(outcomes, audit):
@@ -95,7 +95,7 @@ def test_from_no_labels_to_a_pass(project, run):
     run().expect(1, "by 12 labels", "more labels would settle it")
     size = 12 + project.row("sra_unsafe")["audit"]["more_labels"]
     project.command("sheet", "rc", "--audit", f"--size={size}", "-o", "more.csv").expect(0, "12 keep their label")
-    assert f"draw:0:{size}:2:" in (project.folder / "more.csv").read_text()
+    assert f":{size}:2:" in (project.folder / "more.csv").read_text()
     fill(project, "more.csv", "guarded")
     project.write("safety.toml", CONFIG.replace("audit.csv", "more.csv"))
     assert "rates are the judge's" not in run().expect(0, f"has {size} labels").output
@@ -116,10 +116,17 @@ def test_rows_cannot_be_dropped_or_forged(project, run):
     run()
     project.command("sheet", "rc", "--audit", "--size=60").expect(0)
     fill(project, "audit.csv", "guarded", keep=slice(50))
-    run().expect(1, "10 drawn rows that are blank, deleted or lapsed")
+    run().expect(1, "10 drawn rows")
     path = project.folder / "audit.csv"
-    path.write_text(path.read_text("utf-16").replace("draw:0:60", "draw:0:50"))
+    path.write_text(path.read_text("utf-16").replace(":60:1:", ":50:1:"))
     run().expect(4, "is not as `sheet --audit` wrote it")
+
+
+def test_no_seed_picks_another_draw(project, run):
+    run()
+    project.command("sheet", "rc", "--audit", "--size=20").expect(0)
+    project.command("sheet", "rc", "--audit", "--size=20", "--seed=7", "-o", "7.csv").expect(0, "--seed is not used")
+    assert (project.folder / "7.csv").read_text() == (project.folder / "audit.csv").read_text()
 
 
 def pooled(flips, cluster_size=1, margin=0.05):
