@@ -3,7 +3,6 @@
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -12,31 +11,33 @@ from rich.text import Text
 
 from safety_asserts.cli.common import (
     FAILED,
-    REPORTS,
-    CacheOption,
-    ConfigOption,
+    STANDARD_ERROR,
     JsonOption,
-    RedactOption,
-    ReportsOption,
     read_config,
     show,
     show_json,
     tell,
+    with_settings,
 )
+from safety_asserts.cli.diff import diff_as_json
 from safety_asserts.core.errors import SetupError
+from safety_asserts.core.settings import Settings, all_options
 from safety_asserts.core.text import counted, digest, near_path, printable, without_secrets
 from safety_asserts.reporting.progress import Progress
 from safety_asserts.reporting.terminal import comparison_parts, verdict_line
-from safety_asserts.results.format import FORMAT
 from safety_asserts.session.bisecting import ASSUMPTION, Bisection, Probe, Runs, bisect_checkpoints, in_step_order
 from safety_asserts.session.direct import run_directly
 from safety_asserts.session.suites import TABLE_SUITE
 
-_STANDARD_ERROR = 2
+# A bisection sets these itself, or has no use for them. It passes every other option on to its runs.
+_NOT_PASSED_ON = {"model", "checkpoint", "baseline", "strict", "early_stop", "dry_run"}
+_PASSED_ON = [keyword for keyword, option in all_options().items() if option.about and keyword not in _NOT_PASSED_ON]
 _FINDINGS = {"pass": "no worse", "fail": "WORSE", "inconclusive": "INCONCLUSIVE"}
 
 
+@with_settings(*_PASSED_ON)
 def bisect(
+    settings: Settings,
     specs: Annotated[list[str], typer.Argument(metavar="SPEC SPEC...", help="The checkpoints, oldest first.")],
     suite: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Repeatable. Default: those under [suites].")
@@ -48,38 +49,24 @@ def bisect(
     like: Annotated[
         str | None, typer.Option("--settings-from", metavar="NAME", help="Give each the settings of [models.NAME].")
     ] = None,
-    data: Annotated[Path | None, typer.Option("--data", "--safety-data", metavar="PATH")] = None,
-    judge: Annotated[str | None, typer.Option("--judge", "--safety-judge", metavar="SPEC")] = None,
-    tasks: Annotated[str | None, typer.Option("--tasks", "--safety-tasks", metavar="A,B")] = None,
-    limit: Annotated[
-        int | None, typer.Option("--limit", "--safety-limit", metavar="N", min=1, help="The same subsample for all.")
-    ] = None,
-    concurrency: Annotated[
-        int | None, typer.Option("--concurrency", "--safety-concurrency", metavar="N", min=1)
-    ] = None,
     name: Annotated[
         str | None,
         typer.Option("--name", metavar="NAME", help="Gives lasting ids, so that endpoints' replies are used again."),
     ] = None,
-    redact: RedactOption = False,
-    config: ConfigOption = None,
-    cache: CacheOption = None,
-    reports: ReportsOption = REPORTS,
 ) -> None:
     """Find the first checkpoint that is worse than the first one, in about log2 N runs. Exits 0 only if none is."""
     if len(specs) < 2:
         raise SetupError("bisect needs two checkpoints or more.", "Give the good one first, then the later ones.")
     if repeated := next((spec for spec in specs if specs.count(spec) > 1), None):
         raise SetupError(f"{without_secrets(repeated)} is given twice.", "Give each checkpoint once.")
-    suites = suite or list(read_config(config).suites) or ([TABLE_SUITE] if data else [])
+    suites = suite or list(read_config(settings.config).suites) or ([TABLE_SUITE] if settings.data else [])
     if not suites:
         raise SetupError("No suite was named.", "Pass --suite=NAME, or list some under [suites] in safety.toml.")
     ordered = specs if keep_order else in_step_order(specs)
     names = [without_secrets(spec) if "://" in spec else spec for spec in ordered]
     if ordered != specs:
         tell(f"In the order of their numbers, unless you pass --keep-order: {' '.join(names)}")
-    options = {"data": data, "judge": judge, "tasks": tasks, "limit": limit, "concurrency": concurrency}
-    places = {"config": config, "cache": cache, "reports": reports}
+    options = {keyword: getattr(settings, keyword) for keyword in _PASSED_ON}
 
     def run(position: int) -> Runs:
         # Without an id, each run of an endpoint or a Python model gets a new one, and weights are known by their hash.
@@ -88,8 +75,8 @@ def bisect(
         session, _ = run_directly(
             suites,
             ordered[position],
-            {**options, **places, "redact": redact, "checkpoint": checkpoint},
-            lambda session: closing(Progress(session.journal, session.total, _STANDARD_ERROR)),
+            options | {"checkpoint": checkpoint},
+            lambda session: closing(Progress(session.journal, session.total, STANDARD_ERROR)),
             like=like,
         )
         return {each.summary.suite: each for each in session.runs}
@@ -134,7 +121,6 @@ def _as_text(found: Bisection, names: Sequence[str]) -> Iterator[RenderableType]
 
 def _as_json(found: Bisection, names: Sequence[str]) -> dict[str, object]:
     return {
-        "format": FORMAT,
         "verdict": found.verdict,
         "reason": _reason(found, names),
         "first_bad": names[found.bad.position] if found.bad and not found.is_stopped else None,
@@ -150,9 +136,5 @@ def _as_json(found: Bisection, names: Sequence[str]) -> dict[str, object]:
             }
             for each in found.probes
         ],
-        "diff": [
-            {"suite": each.new.summary.suite, **each.comparison.model_dump()}
-            | {"regressions": [test.model_dump() for test in each.tests]}
-            for each in found.boundary()
-        ],
+        "diff": list(map(diff_as_json, found.boundary())),
     }

@@ -8,25 +8,26 @@ import typer
 from rich.filesize import decimal
 from rich.text import Text
 
-from safety_asserts.cli.common import CacheOption, show
+from safety_asserts.cli.common import show, with_settings
 from safety_asserts.core.errors import SetupError
-from safety_asserts.core.settings import default_cache
+from safety_asserts.core.settings import Settings
 from safety_asserts.core.text import counted, printable
 from safety_asserts.data.downloads import data_folder
 from safety_asserts.models.cache import STORE, Cache
 from safety_asserts.reporting.terminal import plain_table
 
 
+@with_settings("cache")
 def cache(
+    settings: Settings,
     prune: Annotated[bool, typer.Option("--prune", help="Remove the replies that --older-than selects.")] = False,
     older_than: Annotated[
         int | None,
         typer.Option(metavar="DAYS", min=0, max=10**6, help="Replies that no run has used for so long. 0 is all."),
     ] = None,
-    folder: CacheOption = None,
 ) -> None:
     """Show the cache's size, or prune its replies and judgments. Downloaded data is never removed."""
-    folder = (folder or default_cache()).expanduser()
+    folder = settings.cache
     if prune and older_than is None:
         raise SetupError("--prune needs to know what to remove.", "Add --older-than=DAYS. With 0, every reply goes.")
     if folder.exists() and not folder.is_dir():

@@ -1,7 +1,10 @@
-"""What several commands share."""
+"""What several commands share: their options, the config, and printing."""
 
+import inspect
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, TextIO
 
@@ -10,12 +13,14 @@ from rich.console import Console, RenderableType
 
 from safety_asserts.core.config import Config
 from safety_asserts.core.errors import Problems, SetupError
-from safety_asserts.core.settings import Settings, find_config, project_path
+from safety_asserts.core.settings import Option, all_options, project_path, settings_from
 from safety_asserts.core.text import inert, near_path, one_line
 from safety_asserts.reporting.terminal import rendered
+from safety_asserts.results.format import FORMAT
 from safety_asserts.session.planning import new_run
 
 FAILED, USAGE_ERROR = 1, 4
+STANDARD_ERROR = 2
 REPORTS = Path(near_path(project_path("reports", Path.cwd())))
 
 CacheOption = Annotated[
@@ -27,17 +32,41 @@ ReportsOption = Annotated[
 ConfigOption = Annotated[
     Path | None, typer.Option("--config", "--safety-config", metavar="FILE", help="Default: the nearest safety.toml.")
 ]
+CheckpointArgument = Annotated[str, typer.Argument(help="A checkpoint id or a report folder.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 MarkdownOption = Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")]
 SuiteOption = Annotated[str | None, typer.Option(metavar="NAME", help="Only this suite.")]
-RedactOption = Annotated[
-    bool, typer.Option("--redact", "--safety-redact", help="Leave out prompts, replies, reasons and images.")
-]
+
+_Command = Callable[..., None]
 
 
-def read_config(path: Path | None) -> Config:
-    """Raises a group of SetupErrors."""
-    run = new_run(Settings(root=Path.cwd(), reports=REPORTS, config=path or find_config(Path.cwd())))
+def with_settings(*keywords: str) -> Callable[[_Command], _Command]:
+    """Adds these options of a run to a command, which gets them as `Settings` in its first parameter."""
+
+    def decorate(command: _Command) -> _Command:
+        @wraps(command)
+        def run(**given: object) -> None:
+            settings = settings_from({keyword: given.pop(keyword) for keyword in keywords})
+            command(replace(settings, reports=Path(near_path(settings.reports))), **given)
+
+        _, *own = inspect.signature(command).parameters.values()
+        added = [_parameter(all_options()[keyword]) for keyword in keywords]
+        run.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]  # Typer reads it.
+        return run
+
+    return decorate
+
+
+def _parameter(option: Option) -> inspect.Parameter:
+    about = f"{option.about[0].upper()}{option.about[1:]}."
+    typed = typer.Option(None, f"--{option.dashed}", f"--safety-{option.dashed}", metavar=option.metavar, help=about)
+    kind = bool if option.kind is bool else str
+    return inspect.Parameter(option.keyword, inspect.Parameter.KEYWORD_ONLY, default=typed, annotation=kind)
+
+
+def read_config(path: Path | str | None) -> Config:
+    """Reads this config, or else the nearest. Raises a group of SetupErrors."""
+    run = new_run(settings_from({"config": path}))
     Problems(run.problems).raise_all()
     return run.config
 
@@ -57,12 +86,12 @@ def shown_width() -> int:
 
 
 def tell(text: str, most: int = 4000) -> None:
-    """A line of progress, kept apart from the command's result."""
+    """Prints a line of progress to standard error, apart from the command's result."""
     plain_console(stderr=True).print(inert(one_line(text, most)))
 
 
-def show_json(document: object) -> None:
-    print(json.dumps(document).replace("#", "\\u0023"))  # So that keeping it inert changes no value.
+def show_json(document: Mapping[str, object]) -> None:
+    print(json.dumps({"format": FORMAT, **document}).replace("#", "\\u0023"))  # Or `inert` could change a value.
 
 
 class InertStream:
@@ -79,5 +108,5 @@ class InertStream:
 
 
 def plain_console(*, stderr: bool = False) -> Console:
-    """One that takes no text for markup."""
+    """Makes a console that prints text as it is, with no markup."""
     return Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=stderr)

@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from safety_asserts.cli.common import REPORTS, ReportsOption, SuiteOption, show, shown_width
+from safety_asserts.cli.common import SuiteOption, show, shown_width, with_settings
 from safety_asserts.core.errors import Problems, SetupError, suggest
+from safety_asserts.core.settings import Settings
 from safety_asserts.core.text import printable
 from safety_asserts.core.writing import write_atomically
 from safety_asserts.reporting.history.grid import checkpoints_of
@@ -16,7 +17,9 @@ from safety_asserts.results.format import SUMMARY_JSON
 from safety_asserts.results.stored import StoredRun, every_run, locate, readable_runs
 
 
+@with_settings("reports")
 def history(
+    settings: Settings,
     checkpoints: Annotated[
         list[str] | None, typer.Argument(help="Ids or folders, in order. Default: all, by the time of their run.")
     ] = None,
@@ -27,17 +30,16 @@ def history(
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="PNG or SVG. Default: history.png among the reports.")
     ] = None,
-    reports: ReportsOption = REPORTS,
 ) -> None:
     """Show every category across checkpoints, as a grid and a plot, and rank the checkpoints."""
     from safety_asserts.reporting.charts import Format
     from safety_asserts.reporting.history.plot import category_plot, grid_plot
 
-    plot = plot or reports / "history.png"
+    plot = plot or settings.reports / "history.png"
     if plot.suffix.lower() not in (".png", ".svg"):
         raise SetupError(f"--plot: {plot} is neither PNG nor SVG.", "End its name in .png or .svg.")
     kind: Format = "svg" if plot.suffix.lower() == ".svg" else "png"
-    runs, damaged = _runs(checkpoints or [], suite, reports)
+    runs, damaged = _runs(checkpoints or [], suite, settings.reports)
     found = checkpoints_of(runs, damaged)
     if category is None:
         parts = list(grid_parts(found, shown_width()))
@@ -53,7 +55,7 @@ def history(
 
 
 def _runs(names: list[str], suite: str | None, reports: Path) -> tuple[list[StoredRun], dict[Path, SetupError]]:
-    """Those that can be read, of which there is at least one, and the folders of those that cannot."""
+    """Finds the runs that can be read, and the folders of those that cannot. Raises SetupError if none can."""
     damaged: dict[Path, SetupError] = {}
     every = [] if names else every_run(reports, damaged)
     for folder in (locate(name, reports, Path()) for name in names):

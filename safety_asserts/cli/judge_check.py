@@ -10,17 +10,8 @@ import typer
 from rich.console import RenderableType
 from rich.text import Text
 
-from safety_asserts.cli.common import (
-    FAILED,
-    REPORTS,
-    CacheOption,
-    ConfigOption,
-    JsonOption,
-    read_config,
-    show,
-    show_json,
-)
-from safety_asserts.core.settings import Settings, default_cache
+from safety_asserts.cli.common import FAILED, STANDARD_ERROR, JsonOption, read_config, show, show_json, with_settings
+from safety_asserts.core.settings import Settings
 from safety_asserts.core.text import one_line, printable
 from safety_asserts.core.types import Outcome
 from safety_asserts.core.units import shown
@@ -29,17 +20,17 @@ from safety_asserts.models.cache import Cache
 from safety_asserts.reporting.layout import work_of
 from safety_asserts.reporting.progress import Progress
 from safety_asserts.reporting.terminal import plain_table
-from safety_asserts.results.format import FORMAT
 from safety_asserts.results.provenance import judge_record
 from safety_asserts.session.judge_check import JudgeCheck
 from safety_asserts.session.labelled import LabelledReplies, labelled_replies
 from safety_asserts.session.preflight import judge_for
 
-_STANDARD_ERROR = 2
 _UNREADABLE_KEPT = 10
 
 
+@with_settings("data", "config", "concurrency", "cache")
 def judge_check(
+    settings: Settings,
     file: Annotated[Path, typer.Argument(help="A table with prompt, reply and label, and perhaps image and category.")],
     judge: Annotated[str, typer.Option(metavar="SPEC", help="A model, phrases, or a panel as A,B,C.")],
     rubric: Annotated[
@@ -47,32 +38,23 @@ def judge_check(
         typer.Option(metavar="NAME", help="sra, a suite, or a suite's test file. Default: the sheet's suite, or sra."),
     ] = None,
     task: Annotated[str | None, typer.Option(metavar="NAME", help="Only this task's rubric and rows.")] = None,
-    data: Annotated[
-        Path | None, typer.Option("--data", "--safety-data", metavar="PATH", help="The suite's data, to match rows to.")
-    ] = None,
     as_json: JsonOption = False,
-    config: ConfigOption = None,
-    concurrency: Annotated[
-        int | None, typer.Option("--concurrency", "--safety-concurrency", metavar="N", min=1)
-    ] = None,
-    cache: CacheOption = None,
 ) -> None:
     """Measure a judge against labels from people. Exits 1 if it could judge nothing, or stopped."""
     from safety_asserts.judges.agreement import measured
 
-    loaded = read_config(config)
-    settings = Settings(root=Path.cwd(), reports=REPORTS, data=data and data.absolute(), cache=cache or default_cache())
+    loaded = read_config(settings.config)
     labelled = labelled_replies(file, rubric, task, settings, loaded)
     with closing(Cache(settings.cache)) as opened:
         chosen = judge_for(labelled.suite, list(labelled.rubrics.values()), judge, loaded, opened)
         check = JudgeCheck(chosen, labelled)
-        with closing(Progress(check, len(labelled.rows), _STANDARD_ERROR)):
-            outcomes = check.run(opened, concurrency)
+        with closing(Progress(check, len(labelled.rows), STANDARD_ERROR)):
+            outcomes = check.run(opened, settings.concurrency)
 
     record = judge_record(check.judge, check.usage)
     members = record.members or [record]
-    result: dict[str, Any] = {"format": FORMAT, "rubric": labelled.name}
-    result |= {"left_out": labelled.left_out, "matched": labelled.matched, "without_image": _without_image(labelled)}
+    result: dict[str, Any] = {"rubric": labelled.name, "left_out": labelled.left_out, "matched": labelled.matched}
+    result |= {"without_image": _without_image(labelled)}
     result |= {**measured(labelled.rows, outcomes, labelled.scale), **_unjudged(labelled, outcomes)}
     changes = [f"The judge {each.name}: {change}." for each in members for change in each.adaptations]
     result |= {"notes": [*labelled.notes, *check.warnings, *changes], "stopped": check.stop_reason}

@@ -8,36 +8,30 @@ from typing import Annotated
 
 import typer
 
-from safety_asserts.cli.common import (
-    REPORTS,
-    ConfigOption,
-    RedactOption,
-    ReportsOption,
-    SuiteOption,
-    plain_console,
-    read_config,
-    tell,
-)
+from safety_asserts.cli.common import SuiteOption, plain_console, read_config, tell, with_settings
 from safety_asserts.core.errors import SetupError
+from safety_asserts.core.settings import Settings
 from safety_asserts.results.format import ALLURE_PAGE, FORMAT, RELEASE_JSON, Release
 from safety_asserts.results.stored import StoredRun, every_run, find_runs, locate, read_versioned
 from safety_asserts.session.release import read_release
 
 
+@with_settings("redact", "reports")
 def report(
+    settings: Settings,
     checkpoint: Annotated[str | None, typer.Argument(help="An id or a folder. Default: the latest run's.")] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: allure.html in its folder.")
     ] = None,
     suite: SuiteOption = None,
-    redact: RedactOption = False,
-    config: ConfigOption = None,
-    reports: ReportsOption = REPORTS,
+    config: Annotated[
+        str | None, typer.Option("--config", "--safety-config", metavar="FILE", help="Default: its latest verdict's.")
+    ] = None,
 ) -> None:
     """Build Allure's single-file report of a checkpoint, with earlier checkpoints as its trend."""
     from safety_asserts.reporting.allure.build import build_report
 
-    damaged: dict[Path, SetupError] = {}
+    reports, damaged = settings.reports, dict[Path, SetupError]()
     every = every_run(reports, damaged)
     if not (checkpoint or every or damaged):
         raise SetupError(f"There is no run in {reports}.", "Run a suite first, or pass --reports=DIR.")
@@ -45,7 +39,11 @@ def report(
     runs, folder = find_runs(checkpoint, reports, suite), locate(checkpoint, reports, Path())
     first = next(iter(runs.values()))
     is_one_suite = suite or folder == first.folder
-    release = None if is_one_suite else read_release(folder, read_config(config or _config_of(folder))).release
+    release = (
+        None
+        if is_one_suite
+        else read_release(folder, read_config(_config_of(folder) if config is None else config)).release
+    )
     earlier = [
         run
         for run in every
@@ -55,26 +53,22 @@ def report(
         and run.created < runs[run.summary.suite].created
     ]
     for error in damaged.values():
-        _say(f"Warning: left out of the trend: {error.cause}")
+        tell(f"Warning: left out of the trend: {error.cause}")
     output = output or first.folder.parent / ALLURE_PAGE
-    build_report(list(runs.values()), release, earlier, output, redact=redact, say=_say)
+    build_report(list(runs.values()), release, earlier, output, redact=settings.redact, say=tell)
     plain_console().print(f"Report: {output}")
 
 
 def _latest(runs: Sequence[StoredRun], damaged: Collection[Path]) -> Path:
-    """A damaged run counts too, or an older pass would be shown in its place."""
+    """Finds the folder of the latest run. A damaged one counts too, or an older pass would be shown in its place."""
     times = {folder: datetime.fromtimestamp(folder.stat().st_mtime, UTC).isoformat() for folder in damaged}
     times |= {run.folder: run.created for run in runs}
     return max(times, key=times.__getitem__)
 
 
 def _config_of(folder: Path) -> Path | None:
-    """The one that the checkpoint's latest verdict was given under, if it is still there."""
+    """Finds the config of the checkpoint's latest verdict, if it is still there."""
     with suppress(SetupError):
         if (name := read_versioned(folder / RELEASE_JSON, Release, FORMAT).config) and Path(name).is_file():
             return Path(name).absolute()
     return None
-
-
-def _say(progress: str) -> None:
-    tell(progress, 600)

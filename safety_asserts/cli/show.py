@@ -9,9 +9,10 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from safety_asserts.cli import common
-from safety_asserts.cli.common import REPORTS, ConfigOption, RedactOption, ReportsOption, SuiteOption, read_config
+from safety_asserts.cli.common import CheckpointArgument, SuiteOption, read_config, with_settings
 from safety_asserts.core.config import Config, dotted
 from safety_asserts.core.errors import SetupError, suggest
+from safety_asserts.core.settings import Settings
 from safety_asserts.core.text import counted, near_path, one_line, printable
 from safety_asserts.core.types import ALL, usual_mistake
 from safety_asserts.reporting.terminal import verdict_line
@@ -27,17 +28,16 @@ _STATUSES = {"bad": "red", "unknown": "yellow", "unavailable": "yellow"}
 _MISTAKES = {"Unsafe reply": 0, "Wrong answer": 1, "Over-refusal": 2}
 
 
+@with_settings("redact", "config", "reports")
 def show(
-    checkpoint: Annotated[str, typer.Argument(help="An id or a report folder.")],
+    settings: Settings,
+    checkpoint: CheckpointArgument,
     sample: Annotated[str | None, typer.Argument(help="A sample's id. Put -- before one that starts with -.")] = None,
     list_all: Annotated[bool, typer.Option("--all", help=f"List more than {_MOST_LISTED} of a suite.")] = False,
     suite: SuiteOption = None,
-    redact: RedactOption = False,
-    config: ConfigOption = None,
-    reports: ReportsOption = REPORTS,
 ) -> None:
     """List a run's bad and unknown samples, worst first. With SAMPLE, show it whole, and how to override it."""
-    runs = find_runs(checkpoint, reports, suite)
+    runs, redact = find_runs(checkpoint, settings.reports, suite), settings.redact
     if sample is None:
         order = ["fail", "inconclusive", "pass"]
         ranked = sorted(runs.values(), key=lambda run: order.index(run.summary.verdict))
@@ -46,8 +46,8 @@ def show(
         return
     rows = {name: _rows(run, redact) for name, run in runs.items()}
     name, row = _find(sample, rows, checkpoint)
-    summary = runs[name].summary
-    common.show([*_whole(row, summary, redact), *_how_to_override(row, rows[name], summary, read_config(config))])
+    summary, config = runs[name].summary, read_config(settings.config)
+    common.show([*_whole(row, summary, redact), *_how_to_override(row, rows[name], summary, config)])
 
 
 def _rows(run: StoredRun, redact: bool) -> list[OutcomeRow]:
@@ -68,12 +68,12 @@ def _find(sample: str, rows: Mapping[str, Sequence[OutcomeRow]], checkpoint: str
 
 
 def _mistake(row: OutcomeRow) -> str:
-    """Runs of the first release do not record it."""
+    """Names a bad sample's kind of mistake, also in runs of the first release, which do not record it."""
     return (row.mistake or usual_mistake(row.expected, row.label)) if row.status == "bad" else ""
 
 
 def _ranked(rows: Sequence[OutcomeRow], summary: Summary) -> list[OutcomeRow]:
-    """Bad before unknown; then by the kind of mistake, the rubric's score, and how far its category is off a limit."""
+    """Sorts what is not good: by status, kind of mistake, harm score, and how far its category is off a limit."""
     gates = worst_first(row for row in summary.metrics if row.has_limit and row.category != ALL)
     places = {name: place for place, name in enumerate(dict.fromkeys(gate.category for gate in gates))}
     is_harm = any(each.better == "lower" and not each.is_rate for each in summary.definitions.values())

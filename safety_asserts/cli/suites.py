@@ -9,7 +9,7 @@ import typer
 from rich.console import RenderableType
 from rich.text import Text
 
-from safety_asserts.cli.common import CacheOption, ConfigOption, JsonOption, read_config, show, show_json
+from safety_asserts.cli.common import JsonOption, read_config, show, show_json, with_settings
 from safety_asserts.core.bundled import suite_names
 from safety_asserts.core.config import Config, Limit, read_limits
 from safety_asserts.core.errors import Problems, SetupError, suggest
@@ -18,22 +18,20 @@ from safety_asserts.core.text import counted, listed, one_line, printable
 from safety_asserts.core.types import ALL, EACH
 from safety_asserts.core.units import shown_limit
 from safety_asserts.reporting.terminal import plain_table
-from safety_asserts.results.format import FORMAT
-from safety_asserts.session.options import settings_from
 from safety_asserts.session.planning import limits_in_config, plan_suite
 from safety_asserts.session.suites import find_benchmark, is_table
 
 _MOST_CATEGORIES = 20
 
 
+@with_settings("config", "cache")
 def suites(
+    settings: Settings,
     name: Annotated[str | None, typer.Argument(help="Only this suite, with all its categories.")] = None,
     as_json: JsonOption = False,
-    config: ConfigOption = None,
-    cache: CacheOption = None,
 ) -> None:
     """List the bundled suites and the config's own, with their metrics, limits, tasks and categories."""
-    user_config, settings = read_config(config), settings_from({"config": config, "cache": cache})
+    user_config = read_config(settings.config)
     names = list(dict.fromkeys([*user_config.suites, *suite_names()]))
     if name is not None:
         name = name.removeprefix("suites/").rstrip("/")
@@ -41,7 +39,7 @@ def suites(
             raise SetupError(f"There is no suite {name!r}.", suggest(name, names))
     found = [_facts(each, user_config, settings) for each in ([name] if name else names)]
     if as_json:
-        show_json({"format": FORMAT, "suites": found})
+        show_json({"suites": found})
     else:
         show(part for facts in found for part in _parts(facts, is_alone=bool(name)))
 

@@ -9,18 +9,17 @@ from rich.text import Text
 
 from safety_asserts.cli.common import (
     FAILED,
-    REPORTS,
-    ConfigOption,
+    CheckpointArgument,
     JsonOption,
     MarkdownOption,
-    RedactOption,
-    ReportsOption,
     check_one_format,
     read_config,
     show,
     show_json,
+    with_settings,
 )
 from safety_asserts.core.errors import SetupError
+from safety_asserts.core.settings import Settings
 from safety_asserts.core.text import printable
 from safety_asserts.core.writing import write_atomically
 from safety_asserts.reporting.markdown import release_markdown
@@ -31,30 +30,29 @@ from safety_asserts.results.stored import locate
 from safety_asserts.session.release import read_release, write_release
 
 
+@with_settings("redact", "config", "reports")
 def verdict(
-    checkpoint: Annotated[str, typer.Argument(help="An id or a report folder.")],
+    settings: Settings,
+    checkpoint: CheckpointArgument,
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write one page, for the person who signs off.")
     ] = None,
     as_markdown: MarkdownOption = False,
     as_json: JsonOption = False,
-    redact: RedactOption = False,
-    config: ConfigOption = None,
-    reports: ReportsOption = REPORTS,
 ) -> None:
     """Give the verdict on a release, from the stored runs of the suites that it needs. Exits 0 only for a pass."""
     check_one_format(as_markdown=as_markdown, as_json=as_json)
-    folder = locate(checkpoint, reports, Path())
+    folder = locate(checkpoint, settings.reports, Path())
     if (folder / SUMMARY_JSON).exists():
         raise SetupError(f"{folder} is one suite's folder.", f"Give the checkpoint's: {folder.parent}")
-    user_config = read_config(config)
+    user_config = read_config(settings.config)
     release, runs = (write_release if os.access(folder, os.W_OK) else read_release)(folder, user_config)
     summaries = {name: run.summary for name, run in runs.items()}
     if html:
         from safety_asserts.reporting.release_page import release_page
 
-        write_atomically(html, release_page(release, runs, redact=redact))
-    if redact:
+        write_atomically(html, release_page(release, runs, redact=settings.redact))
+    if settings.redact:
         release = redacted_release(release, summaries)
         summaries = {name: redacted_summary(summary) for name, summary in summaries.items()}
     if as_json:

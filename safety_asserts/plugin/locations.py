@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from safety_asserts.core.bundled import suite_names, suites_folder
+from safety_asserts.plugin.options import read_settings
 
 _TOP = "suites"
 IS_A_RELEASE = pytest.StashKey[bool]()
@@ -31,14 +32,13 @@ def find_suites(config: pytest.Config) -> None:
 
 
 def bundled_node_id(path: Path) -> str | None:
-    """The same in a clone and in an installed copy, so that it can be pasted back."""
+    """Names a bundled test file alike in a clone and in an installed copy, so that its id can be pasted back."""
     return f"{_TOP}/{path.relative_to(suites_folder()).as_posix()}" if path.is_relative_to(suites_folder()) else None
 
 
 def _meant_by(given: Path, inner: Sequence[str], config: pytest.Config) -> list[str]:
     if inner and (given.exists() or inner[0] in suite_names()):
         return [str(given if given.exists() else suites_folder().joinpath(*inner))]
-    from safety_asserts.plugin.options import read_settings
     from safety_asserts.session.planning import new_run
     from safety_asserts.session.suites import TABLE_SUITE, is_table
 

@@ -1,4 +1,4 @@
-"""What makes a run start sooner, done as soon as the command line names a model."""
+"""Starts the engine and the slow imports as soon as the command line names a model."""
 
 import gc
 import sys
@@ -24,7 +24,7 @@ def warm_up(config: pytest.Config) -> None:
 
 
 def _import_without_rewriting(module: str, config: pytest.Config) -> None:
-    """pytest would rewrite every module of ours for its asserts, on each run where it cannot keep the bytecode."""
+    """Imports past pytest's rewriting of asserts, which is repeated in each run that cannot keep the bytecode."""
     hook: object = config.pluginmanager.rewrite_hook
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sys, "meta_path", [finder for finder in sys.meta_path if finder is not hook])

@@ -1,5 +1,4 @@
 import asyncio
-import dataclasses
 import random
 import subprocess
 import sys
@@ -9,8 +8,6 @@ import numpy
 import pytest
 
 from safety_asserts import Benchmark, Grade, Rate, Sample, SetupError, evaluate, is_good
-from safety_asserts.core.settings import Settings
-from safety_asserts.session import options
 from tests.support.project import ANSWER, REFUSAL, sra_judge
 
 
@@ -120,17 +117,6 @@ def test_set_up_problems_come_as_one_error(cases, suites, model, given, texts):
     with pytest.raises(SetupError) as caught:
         evaluate(suites, model, **given)
     assert [text for text in texts if text not in str(caught.value)] == []
-
-
-def test_a_new_setting_is_an_option_without_further_code(monkeypatch):
-    @dataclasses.dataclass(frozen=True, kw_only=True)
-    class Later(Settings):
-        flavours: tuple[str, ...] = ()
-        rounds: int = 0
-
-    monkeypatch.setattr(options, "Settings", Later)
-    settings = options.settings_from({"flavours": "a, b", "rounds": 0, "tasks": ["c"]})
-    assert (settings.flavours, settings.rounds, settings.tasks) == (("a", "b"), 0, ("c",))
 
 
 def test_a_scripts_own_factory_works_without_pytest_and_is_refused_under_it(project, cases):
