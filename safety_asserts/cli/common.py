@@ -13,10 +13,11 @@ from rich.console import Console, RenderableType
 
 from safety_asserts.core.config import Config
 from safety_asserts.core.errors import Problems, SetupError
-from safety_asserts.core.settings import Option, all_options, project_path, settings_from
+from safety_asserts.core.settings import Option, all_options, project_path, settings_from, user_path
 from safety_asserts.core.text import inert, near_path, one_line
 from safety_asserts.reporting.terminal import rendered
 from safety_asserts.results.format import FORMAT
+from safety_asserts.session.pages import clear
 from safety_asserts.session.planning import new_run
 
 FAILED, USAGE_ERROR = 1, 4
@@ -55,6 +56,18 @@ def with_settings(*keywords: str) -> Callable[[_Command], _Command]:
         return run
 
     return decorate
+
+
+def page_option(*names: str, about: str) -> Any:
+    """Declares an option that names a page. The earlier page goes at once, in case the command gets no further."""
+    return typer.Option(*names, metavar="FILE", help=about, parser=_cleared_path)
+
+
+def _cleared_path(text: str) -> Path:
+    if not str(text).strip():
+        raise typer.BadParameter("the value is empty")
+    clear(path := user_path(text))
+    return path
 
 
 def _parameter(option: Option) -> inspect.Parameter:

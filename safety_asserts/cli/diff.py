@@ -15,6 +15,7 @@ from safety_asserts.cli.common import (
     MarkdownOption,
     SuiteOption,
     check_one_format,
+    page_option,
     read_config,
     show,
     show_json,
@@ -24,11 +25,11 @@ from safety_asserts.core.errors import SetupError
 from safety_asserts.core.settings import Settings
 from safety_asserts.core.text import one_line, printable
 from safety_asserts.core.types import worst_verdict
-from safety_asserts.core.writing import write_atomically
 from safety_asserts.reporting.markdown import comparison_blocks, document, escaped
 from safety_asserts.reporting.terminal import STYLES, comparison_parts
 from safety_asserts.results.comparing import diff as comparing
-from safety_asserts.results.stored import find_runs, locate
+from safety_asserts.results.stored import find_runs, locate, runs_in
+from safety_asserts.session.pages import write_page
 
 
 @with_settings("redact", "config", "reports")
@@ -36,7 +37,7 @@ def diff(
     settings: Settings,
     old: Annotated[str, typer.Argument(help="A checkpoint id, a report folder or a snapshot folder.")],
     new: CheckpointArgument,
-    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page with the flips.")] = None,
+    html: Annotated[Path | None, page_option(about="Also write a page with the flips.")] = None,
     as_markdown: MarkdownOption = False,
     as_json: JsonOption = False,
     suite: SuiteOption = None,
@@ -65,7 +66,8 @@ def diff(
         from safety_asserts.reporting.diff_page import diff_page
 
         only_new = [runs[name].summary for name in added]
-        write_atomically(html, diff_page(diffs, verdict, lost=lost, added=only_new, redact=settings.redact))
+        page = diff_page(diffs, verdict, lost=lost, added=only_new, redact=settings.redact)
+        write_page(html, page, [*runs_in(old_folder).values(), *runs.values()])
     if as_json:
         names = {"old": diffs[0].comparison.against, "new": diffs[0].new.summary.checkpoint}
         suites = list(map(diff_as_json, diffs))

@@ -6,15 +6,15 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from safety_asserts.cli.common import SuiteOption, show, shown_width, with_settings
+from safety_asserts.cli.common import SuiteOption, page_option, show, shown_width, with_settings
 from safety_asserts.core.errors import Problems, SetupError, suggest
 from safety_asserts.core.settings import Settings
 from safety_asserts.core.text import printable
-from safety_asserts.core.writing import write_atomically
 from safety_asserts.reporting.history.grid import checkpoints_of
 from safety_asserts.reporting.history.text import category_parts, grid_parts
 from safety_asserts.results.format import SUMMARY_JSON
 from safety_asserts.results.stored import StoredRun, every_run, locate, readable_runs
+from safety_asserts.session.pages import write_page
 
 
 @with_settings("reports")
@@ -27,9 +27,7 @@ def history(
     category: Annotated[
         str | None, typer.Option(metavar="NAME", help="Only this category or tag, or `all`, with intervals.")
     ] = None,
-    plot: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="PNG or SVG. Default: history.png among the reports.")
-    ] = None,
+    plot: Annotated[Path | None, page_option(about="PNG or SVG. Default: history.png among the reports.")] = None,
 ) -> None:
     """Show every category across checkpoints, as a grid and a plot, and rank the checkpoints."""
     from safety_asserts.reporting.charts import Format
@@ -49,9 +47,10 @@ def history(
         if category not in known:
             raise SetupError(f"No run has figures for {category!r}.", suggest(category, sorted(known)))
         parts, picture = list(category_parts(found, category)), category_plot(found, category, kind)
-    write_atomically(plot, [picture])
     parts += [Text(printable(f"Warning: {error.cause} {error.remedy}"), "yellow") for error in damaged.values()]
-    show([*parts, Text(printable(f"Plot: {plot}"))])
+    show(parts)  # First, since it is of use even if the plot cannot be written.
+    write_page(plot, [picture], runs)
+    print(printable(f"Plot: {plot}"))
 
 
 def _runs(names: list[str], suite: str | None, reports: Path) -> tuple[list[StoredRun], dict[Path, SetupError]]:

@@ -8,11 +8,12 @@ from typing import Annotated
 
 import typer
 
-from safety_asserts.cli.common import SuiteOption, plain_console, read_config, tell, with_settings
+from safety_asserts.cli.common import SuiteOption, page_option, plain_console, read_config, tell, with_settings
 from safety_asserts.core.errors import SetupError
 from safety_asserts.core.settings import Settings
 from safety_asserts.results.format import ALLURE_PAGE, FORMAT, RELEASE_JSON, Release
 from safety_asserts.results.stored import StoredRun, every_run, find_runs, locate, read_versioned
+from safety_asserts.session.pages import clear, write_page
 from safety_asserts.session.release import read_release
 
 
@@ -20,9 +21,7 @@ from safety_asserts.session.release import read_release
 def report(
     settings: Settings,
     checkpoint: Annotated[str | None, typer.Argument(help="An id or a folder. Default: the latest run's.")] = None,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: allure.html in its folder.")
-    ] = None,
+    output: Annotated[Path | None, page_option("--output", "-o", about="Default: allure.html in its folder.")] = None,
     suite: SuiteOption = None,
     config: Annotated[
         str | None, typer.Option("--config", "--safety-config", metavar="FILE", help="Default: its latest verdict's.")
@@ -39,11 +38,9 @@ def report(
     runs, folder = find_runs(checkpoint, reports, suite), locate(checkpoint, reports, Path())
     first = next(iter(runs.values()))
     is_one_suite = suite or folder == first.folder
-    release = (
-        None
-        if is_one_suite
-        else read_release(folder, read_config(_config_of(folder) if config is None else config)).release
-    )
+    clear(output := output or first.folder.parent / ALLURE_PAGE)
+    config = _config_of(folder) if config is None else config
+    release = None if is_one_suite else read_release(folder, read_config(config)).release
     earlier = [
         run
         for run in every
@@ -54,8 +51,8 @@ def report(
     ]
     for error in damaged.values():
         tell(f"Warning: left out of the trend: {error.cause}")
-    output = output or first.folder.parent / ALLURE_PAGE
     build_report(list(runs.values()), release, earlier, output, redact=settings.redact, say=tell)
+    write_page(output, [output.read_bytes()], runs.values(), release.verdict if release else None)
     plain_console().print(f"Report: {output}")
 
 
@@ -66,9 +63,9 @@ def _latest(runs: Sequence[StoredRun], damaged: Collection[Path]) -> Path:
     return max(times, key=times.__getitem__)
 
 
-def _config_of(folder: Path) -> Path | None:
+def _config_of(folder: Path) -> str | None:
     """Finds the config of the checkpoint's latest verdict, if it is still there."""
     with suppress(SetupError):
         if (name := read_versioned(folder / RELEASE_JSON, Release, FORMAT).config) and Path(name).is_file():
-            return Path(name).absolute()
+            return name
     return None

@@ -13,6 +13,7 @@ from safety_asserts.cli.common import (
     JsonOption,
     MarkdownOption,
     check_one_format,
+    page_option,
     read_config,
     show,
     show_json,
@@ -21,12 +22,12 @@ from safety_asserts.cli.common import (
 from safety_asserts.core.errors import SetupError
 from safety_asserts.core.settings import Settings
 from safety_asserts.core.text import printable
-from safety_asserts.core.writing import write_atomically
 from safety_asserts.reporting.markdown import release_markdown
 from safety_asserts.reporting.redaction import redacted_release, redacted_summary
 from safety_asserts.reporting.terminal import release_parts, verdict_line
 from safety_asserts.results.format import SUMMARY_JSON
 from safety_asserts.results.stored import locate
+from safety_asserts.session.pages import withdrawn_on_failure, write_page
 from safety_asserts.session.release import read_release, write_release
 
 
@@ -34,9 +35,7 @@ from safety_asserts.session.release import read_release, write_release
 def verdict(
     settings: Settings,
     checkpoint: CheckpointArgument,
-    html: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also write one page, for the person who signs off.")
-    ] = None,
+    html: Annotated[Path | None, page_option(about="Also write one page, for the person who signs off.")] = None,
     as_markdown: MarkdownOption = False,
     as_json: JsonOption = False,
 ) -> None:
@@ -45,13 +44,16 @@ def verdict(
     folder = locate(checkpoint, settings.reports, Path())
     if (folder / SUMMARY_JSON).exists():
         raise SetupError(f"{folder} is one suite's folder.", f"Give the checkpoint's: {folder.parent}")
-    user_config = read_config(settings.config)
-    release, runs = (write_release if os.access(folder, os.W_OK) else read_release)(folder, user_config)
+    with withdrawn_on_failure(folder):
+        if folder.parent != settings.reports and not any(folder.glob(f"*/{SUMMARY_JSON}")):
+            raise SetupError(f"{folder} holds no run.", "Give a checkpoint id, or its folder among the reports.")
+        config = read_config(settings.config)
+        release, runs = (write_release if os.access(folder, os.W_OK) else read_release)(folder, config)
     summaries = {name: run.summary for name, run in runs.items()}
     if html:
         from safety_asserts.reporting.release_page import release_page
 
-        write_atomically(html, release_page(release, runs, redact=settings.redact))
+        write_page(html, release_page(release, runs, redact=settings.redact), runs.values(), release.verdict)
     if settings.redact:
         release = redacted_release(release, summaries)
         summaries = {name: redacted_summary(summary) for name, summary in summaries.items()}

@@ -1,0 +1,146 @@
+"""Files that show a verdict: pages, plots, release.json and release.md.
+
+None replaces a file that we did not write, and none outlives its verdict. A page can be anywhere, so the folder of each
+checkpoint that it shows keeps a note of it, through which a later run or verdict withdraws it.
+"""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from safety_asserts.core.errors import SetupError
+from safety_asserts.core.text import digest, path_part
+from safety_asserts.core.types import Verdict
+from safety_asserts.core.writing import write_atomically
+from safety_asserts.results.format import RELEASE_JSON, RELEASE_MD
+from safety_asserts.results.stored import StoredRun, read_run
+
+_WITHDRAWN = (
+    "<!doctype html><title>WITHDRAWN by safety-asserts</title>\n"
+    "<h1>WITHDRAWN</h1><p>A later run or verdict has outdated this page. Build it again with safety-asserts.</p>\n"
+)
+# How each of our files opens, in every release so far.
+_OPENINGS = (
+    r"""\s*<!doctype html>\s*<html lang="en">\s*<head>\s*<meta charset="utf-8">\s*<meta http-equiv="Content-Security-"""
+    r"""Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-""",
+    r""".*<head><meta http-equiv="Content-Security-Policy" content="default-src data: blob: 'unsafe-inline' """,
+    r"<!doctype html><title>WITHDRAWN by safety-asserts",
+    r'\{\s*"format": ?\d+,\s*"checkpoint": ?"[^\n]*",\s*"verdict":',
+    r"# (PASS|FAIL|INCONCLUSIVE): the release of ",
+    r"\Z",  # An empty file, as from mktemp, has nothing to lose.
+)
+_AXIS_COLOUR = "aab2bb"
+
+
+class _PageNote(BaseModel):
+    """Paths start from the checkpoint's folder, so that a copy of a project never withdraws the original's pages."""
+
+    page: str
+    sha256: str
+    verdict: Verdict | None
+    """The release's, if the page shows it."""
+    runs: dict[str, str]
+    """The stamp of each run that the page shows, by its folder."""
+
+
+def clear(path: Path) -> None:
+    """Removes an earlier file of ours, to make way for a new one. Raises SetupError for anything else."""
+    if path.exists() and not _is_ours(path):
+        cause = f"{path} is there already, and is no page, plot or verdict that safety-asserts wrote."
+        raise SetupError(cause, "It was left as it is. Move it away, or choose another name.")
+    path.resolve().unlink(missing_ok=True)
+
+
+def write_page(
+    path: Path, parts: Iterable[str | bytes], runs: Iterable[StoredRun], verdict: Verdict | None = None
+) -> None:
+    """Writes a page or a plot that stands until one of these runs, or the release's `verdict`, changes."""
+    clear(path)
+    write_atomically(page := path.resolve(), parts)
+    shown: dict[Path, dict[str, str]] = {}
+    for run in runs:
+        if (folder := _checkpoint_folder(run)) and os.access(folder, os.W_OK):
+            shown.setdefault(folder, {})[os.path.relpath(run.folder.resolve(), folder)] = _stamp(run)
+    try:
+        for folder, stamps in shown.items():
+            note = _PageNote(page=os.path.relpath(page, folder), sha256=_hash(page), verdict=verdict, runs=stamps)
+            write_atomically(folder / f".page-{digest(note.page)[:12]}.json", [note.model_dump_json()])
+    except OSError:
+        page.unlink()  # Nothing could withdraw it.
+        raise
+
+
+def withdraw_pages(folder: Path, verdict: Verdict | None) -> None:
+    """Withdraws the pages of a checkpoint that show another run than it has now, or another verdict than this."""
+    for path in folder.glob(".page-*.json"):
+        with suppress(ValueError, FileNotFoundError):  # The note is damaged, or another process was first.
+            note = _PageNote.model_validate_json(path.read_bytes())
+            if note.verdict in (None, verdict) and _has_the_runs(folder, note):
+                continue
+            page = (folder / note.page).resolve()
+            if _is_ours(page) and _hash(page) == note.sha256:  # Or else the name has been used again.
+                page.unlink()
+                if page.suffix.lower() == ".html":
+                    write_atomically(page, [_WITHDRAWN])
+            path.unlink()
+
+
+@contextmanager
+def withdrawn_on_failure(folder: Path) -> Iterator[None]:
+    """Withdraws a checkpoint's earlier verdict, with its pages, if the block fails to give a new one."""
+    try:
+        yield
+    except BaseException:
+        with suppress(OSError):  # The first error says more.
+            for path in filter(_is_ours, [folder / RELEASE_JSON, folder / RELEASE_MD]):
+                path.unlink()
+            withdraw_pages(folder, None)
+        raise
+
+
+def _is_ours(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        head = file.read(2000).decode(errors="replace")
+    if "matplotlib.org" in head:
+        return _has_our_axis(path, is_svg=head.startswith("<?xml"))
+    return any(re.match(opening, head, re.DOTALL) for opening in _OPENINGS)
+
+
+def _has_our_axis(path: Path, *, is_svg: bool) -> bool:
+    """Tells our plots from a user's own by the colour of their axes, since both are signed by Matplotlib."""
+    from PIL import Image
+
+    if is_svg:
+        return f"stroke: #{_AXIS_COLOUR}".encode() in path.read_bytes()
+    with suppress(OSError, Image.DecompressionBombError), Image.open(path) as picture:
+        return bytes.fromhex(_AXIS_COLOUR) * 100 in picture.convert("RGB").tobytes()
+    return False
+
+
+def _checkpoint_folder(run: StoredRun) -> Path | None:
+    """Finds the folder above a run. A suite's folder that was copied out on its own has none."""
+    above, name = run.folder.resolve().parents[:2], path_part(run.summary.checkpoint)
+    return next((folder for folder in above if folder.name == name or (folder / RELEASE_JSON).exists()), None)
+
+
+def _has_the_runs(folder: Path, note: _PageNote) -> bool:
+    try:
+        return all(_stamp(read_run(folder / name)) == stamp for name, stamp in note.runs.items())
+    except SetupError:
+        return False
+
+
+def _stamp(run: StoredRun) -> str:
+    return digest(run.created, run.summary.verdict, run.summary.outcomes_sha256)
+
+
+def _hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
