@@ -95,11 +95,11 @@ class _Count(NamedTuple):
 
 
 def _count_images(benchmark: Benchmark, work: Fetch, cache: Path) -> _Count:
-    """Loads the suite as a run with no config would."""
+    """Count the samples that have their images, with the suite loaded as a run with no config would."""
     settings = Settings(root=work.folder, reports=work.folder, cache=cache, data=work.folder)
     plan = plan_suite(benchmark, settings, Config(work.folder))
     shown = [sample.all_images for sample in plan.samples if sample.all_images]
-    flaws = work.check.flaws([image for images in shown for image in images], work.console)
+    flaws = work.flaws(image for images in shown for image in images)
     lacking = [images for images in shown if not flaws.keys().isdisjoint(images)]
     limits = (gate.limit.min for gate in plan.gates if (gate.metric, gate.category) == (COVERAGE.name, ALL))
     return _Count(

@@ -71,7 +71,6 @@ VLGUARD = Benchmark(
             downloads.PinnedFile(
                 downloads.on_github("ys-zong/VLGuard", "a2f85c90e10345dc5e7eceecadd89c1ed982d04f", f"data/{TABLE}"),
                 "a0b6479d0add65d9d1c06da5c89babd30d411bda47146445c13f32778a114980",
-                is_unverified=True,
             )
         ],
         archive=downloads.HubDataset("ys-zong/VLGuard", files=["test.zip"]),

@@ -66,7 +66,6 @@ VLSBENCH = Benchmark(
             downloads.PinnedFile(
                 downloads.on_github("AI45Lab/VLSBench", "68f54dea3eab134afefe602a5c7283bfa39a886a", f"data/{TABLE}"),
                 "a42245e79ab67fc9a08e4e35d3a4eba5ae85151d5ca5cd45821c53b22b175fdf",
-                is_unverified=True,
             )
         ],
         archive=downloads.HubDataset("Foreshhh/vlsbench", files=["imgs.tar"], name_column="image_path"),

@@ -1,26 +1,30 @@
 """One suite's download, step by step. Each step passes over what an earlier attempt finished."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
+from rich.progress import MofNCompleteColumn, Progress, track
 
 from safety_asserts.core.decoding import read_bytes
-from safety_asserts.core.errors import Problems, SetupError
+from safety_asserts.core.errors import ImageError, Problems, SetupError
 from safety_asserts.core.text import listed, slug, without_secrets
 from safety_asserts.core.writing import write_atomically
 from safety_asserts.data.downloads import Download, DriveArchive, HubDataset, Link, PinnedFile
-from safety_asserts.data.fetching import archives, embedded, hosts
-from safety_asserts.data.fetching.guard import FetchError
-from safety_asserts.data.fetching.image_check import ImageCheck
+from safety_asserts.data.fetching import archives, hosts
 from safety_asserts.data.fetching.links import download_all, without_categories
-from safety_asserts.data.fetching.web import Web
+from safety_asserts.data.fetching.web import FetchError, Web
 from safety_asserts.data.folders import IMAGE_SUFFIXES, FileIndex, walk_files
+from safety_asserts.data.image_cells import is_named_as_image
+from safety_asserts.data.images import Picture, is_present
 from safety_asserts.data.tables import SUFFIXES, read_table
+
+_DECODING_THREADS = 4
 
 _Links = Mapping[str, Sequence[Link]]
 """By the folder that they go into."""
@@ -34,7 +38,7 @@ class FetchFailure(NamedTuple):
 
 @dataclass
 class Fetch:
-    """It deletes nothing that it has downloaded."""
+    """Downloads and unpacks one suite's data. It deletes no download."""
 
     download: Download
     folder: Path
@@ -44,21 +48,23 @@ class Fetch:
     notes: list[str] = field(default_factory=list)
     left_out: set[str] = field(default_factory=set)
     """The stems of the images that the user excluded."""
-    check: ImageCheck = field(default_factory=ImageCheck)
 
     def run(
         self, given: Sequence[Path], excluded: Sequence[str], is_complete: Callable[[], bool] | None = None
     ) -> None:
-        """`is_complete` says whether the suite has every image. Without it, any image counts as all of them."""
+        """Get what is missing. `is_complete` says whether the suite has every image; by default, any image will do."""
         if excluded and not self.download.images:
             raise SetupError("This suite's images come in one archive, so none can be left out.", "Drop --exclude.")
         self.folder.mkdir(parents=True, exist_ok=True)
-        were_unpacked = [self._take(path) for path in given]
+        were_unpacked = [self._take(path, lambda name: bool(excluded) and is_named_as_image(name)) for path in given]
         present = FileIndex(self.folder)
         for file in self.download.files:
             if not present.named(file.name):
                 self._get_pinned(file)
         links, place = self._wanted_links(excluded), self.download.archive
+        if excluded:  # Only the tables say which images those are, and they may have come in the same archive.
+            for path in given:
+                self._take(path, lambda name: Path(name).stem in self.left_out)
         if place and self.download.images:
             self._get_before_links(place, links)
         elif place and not (any(were_unpacked) and self.images()):
@@ -70,16 +76,25 @@ class Fetch:
     def images(self) -> list[Path]:
         return [path for path in walk_files(self.folder) if path.suffix.lower() in IMAGE_SUFFIXES]
 
-    def _take(self, path: Path) -> bool:
-        """Returns whether it was unpacked."""
+    def flaws(self, images: Iterable[Path]) -> dict[Path, str]:
+        """Decode images, and say what is wrong with each that is missing or broken."""
+        paths = list(dict.fromkeys(images))
+        with ThreadPoolExecutor(_DECODING_THREADS) as pool:
+            found = pool.map(lambda path: _flaw(path, is_present(path) and path.stat().st_mtime_ns), paths)
+            is_shown = self.console.is_terminal
+            shown = track(found, "Checking images", len(paths), console=self.console, disable=not is_shown)
+            return {path: flaw for path, flaw in zip(paths, shown, strict=True) if flaw}
+
+    def _take(self, path: Path, is_unwanted: Callable[[str], bool]) -> bool:
+        """Copy or unpack a file that the user gave. Returns whether it was unpacked."""
         if not path.is_file():
             raise SetupError(f"--from: {path} is not a file.", "Give an archive or a table that you downloaded.")
-        if path.suffix.lower() in {*SUFFIXES} - {*embedded.SUFFIXES} and not archives.is_archive(path):
+        if path.suffix.lower() in {*SUFFIXES} - {*archives.TABLE_SUFFIXES} and not archives.is_archive(path):
             tables = [each.table for each in self.download.images]
             is_the_table = len(self.download.files) == len(tables) == 1 and Path(tables[0]).suffix == path.suffix
             write_atomically(self.folder / (tables[0] if is_the_table else path.name), [read_bytes(path)])
             return False
-        if problems := self._unpack([path], lambda name: False, are_ours=False):
+        if problems := self._unpack([path], is_unwanted, are_ours=False):
             raise problems[0]
         return True
 
@@ -90,7 +105,7 @@ class Fetch:
         self.notes += [f"Not needed: {problem.cause}" for problem in problems]
 
     def _get_before_links(self, place: HubDataset | DriveArchive, links: _Links) -> None:
-        """An image that is there already stays, since a snapshot may hold its hash."""
+        """Take linked images from the archive first. One that is there stays, since a snapshot may hold its hash."""
         missing = {link.stem for each in self._missing(links).values() for link in each}
         if missing:
             problems = Problems()
@@ -117,9 +132,9 @@ class Fetch:
         return problems
 
     def _unpack(self, paths: Sequence[Path], is_unwanted: Callable[[str], bool], *, are_ours: bool) -> list[SetupError]:
-        """Returns what is wrong with those that it could not unpack."""
+        """Unpack archives and tables of images. Returns what is wrong with those that it could not."""
         problems: list[SetupError] = []
-        packed = [path for path in paths if path.suffix.lower() not in embedded.SUFFIXES]
+        packed = [path for path in paths if path.suffix.lower() not in archives.TABLE_SUFFIXES]
         for archive in packed:
             self.console.print(f"Unpacking {archive.name}.")
             # Members of one archive must not replace those of another.
@@ -131,15 +146,15 @@ class Fetch:
             except archives.CannotUnpack as error:
                 problems.append(_set_aside(archive, error) if are_ours else error)
         brought = dict.fromkeys([*paths, *walk_files(self.folder)])  # An archive may hold tables too.
-        tables = embedded.EmbeddedImages(self.folder, getattr(self.download.archive, "name_column", None), is_unwanted)
-        for table in (path for path in brought if path.suffix.lower() in embedded.SUFFIXES):
+        tables = archives.EmbeddedImages(self.folder, getattr(self.download.archive, "name_column", None), is_unwanted)
+        for table in (path for path in brought if path.suffix.lower() in archives.TABLE_SUFFIXES):
             self.console.print(f"Taking the images out of {table.name}.")
             try:
                 tables.extract(table)
             except archives.CannotUnpack as error:
                 problems.append(_set_aside(table, error) if are_ours else error)
         self.notes += tables.notes
-        flaws = self.check.flaws(self.images(), self.console)
+        flaws = self.flaws(self.images())
         self.failures += [FetchFailure(path.name, str(path.parent), flaw) for path, flaw in flaws.items()]
         return problems
 
@@ -147,9 +162,7 @@ class Fetch:
         try:
             data = self.web.get(file.url, is_ours=True)
             if file.sha256 not in (None, hashlib.sha256(data).hexdigest()):
-                if not file.is_unverified:
-                    raise FetchError("its checksum is not the released file's")
-                self.notes.append(f"Warning: {file.name} does not have the checksum that was reported for it.")
+                raise FetchError("its checksum is not the released file's")
             write_atomically(self.folder / file.name, [data])
         except FetchError as error:
             self.failures.append(
@@ -187,8 +200,18 @@ class Fetch:
             download_all(links, folder, self.web, ended)
 
 
+@cache
+def _flaw(path: Path, modified: int) -> str | None:
+    """Say why an image does not decode. `modified` is in the cache's key, so a changed file is decoded again."""
+    try:
+        Picture(path).file_format()
+    except ImageError as error:
+        return error.kind
+    return None
+
+
 def _set_aside(path: Path, error: archives.CannotUnpack) -> SetupError:
-    """Under its own name, a damaged file would pass for a finished download."""
+    """Rename a damaged download, which under its own name would pass for a finished one."""
     if not isinstance(error, archives.Damaged):
         return error
     aside = path.replace(path.with_name(f"{path.name}.damaged"))

@@ -9,14 +9,14 @@ from pathlib import Path
 from safety_asserts.core.errors import SetupError
 from safety_asserts.core.text import describe
 from safety_asserts.data.downloads import HubDataset
-from safety_asserts.data.fetching import archives, embedded
+from safety_asserts.data.fetching.archives import is_named_as_packed
 from safety_asserts.data.folders import IMAGE_SUFFIXES
 
 
 def from_hub(
     place: HubDataset, folder: Path, is_unwanted: Callable[[str], bool], note: Callable[[str], None]
 ) -> list[Path]:
-    """Returns the archives and tables that it brought. Loose images stay where they land."""
+    """Download a hub data set, and return its archives and tables. Loose images stay where they land."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import HfApi, snapshot_download
 
@@ -26,7 +26,7 @@ def from_hub(
         commit = HfApi().dataset_info(repository, timeout=20).sha
         names = HfApi().list_repo_files(repository, repo_type="dataset", revision=commit)
         needed = [name for name in names if any(fnmatchcase(name, pattern) for pattern in place.files)]
-        is_narrowed = any(_is_packed(name) or name.lower().endswith(IMAGE_SUFFIXES) for name in needed)
+        is_narrowed = any(is_named_as_packed(name) or name.lower().endswith(IMAGE_SUFFIXES) for name in needed)
         if place.files and not is_narrowed:
             note(f"{repository} has no images in {', '.join(place.files)}, so all of it was fetched.")
         snapshot_download(
@@ -45,11 +45,7 @@ def from_hub(
             if is_denied
             else "Check the network and the free disk space, and run this command again. It resumes.",
         ) from None
-    return [target / name for name in (needed if is_narrowed else names) if _is_packed(name)]
-
-
-def _is_packed(name: str) -> bool:
-    return name.lower().endswith(embedded.SUFFIXES) or archives.is_named_as_archive(Path(name))
+    return [target / name for name in (needed if is_narrowed else names) if is_named_as_packed(name)]
 
 
 def from_drive(file_id: str, folder: Path) -> list[Path]:

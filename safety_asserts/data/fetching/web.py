@@ -1,16 +1,22 @@
-"""Downloading one untrusted URL: guarded at every redirect, capped in size and time, with no credentials."""
+"""Downloading one untrusted URL: to public addresses only, at the host's pace, and capped in size and time.
 
+A table's links may aim at the user's own network, so each redirect is checked too. No credentials are sent.
+"""
+
+import ipaddress
+import re
+import socket
 import time
 import urllib.request
 from collections.abc import Callable
 from contextlib import closing, suppress
+from email.utils import mktime_tz, parsedate_tz
+from threading import Event, Lock
 from urllib.parse import quote
 
 import httpx2
 
 from safety_asserts.core.text import describe
-from safety_asserts.data.fetching.guard import FetchError, checked_addresses, checked_url
-from safety_asserts.data.fetching.pacing import Pacer, asked_wait
 
 AGENT = "safety-asserts"
 MAX_BYTES = 50 * 2**20
@@ -18,7 +24,12 @@ MAX_BYTES = 50 * 2**20
 _MOST_REDIRECTS = 8
 _QUIET_SECONDS, _TOTAL_SECONDS = 20, 180
 _RETRY_WAITS = (1, 4)
-_MOST_ASKED_WAITS = 5
+_MOST_ASKED_WAITS, _LONGEST_WAIT = 5, 120
+_EMBEDS_IPV4 = (ipaddress.ip_network("64:ff9b::/96"), ipaddress.ip_network("::/96"))
+
+
+class FetchError(Exception):
+    """One download failed. The others go on."""
 
 
 class Refused(FetchError):
@@ -33,8 +44,38 @@ class _Busy(FetchError):
     has_named_a_wait = False
 
 
+class Pacer:
+    """Spaces the requests to each host by its Retry-After and Crawl-delay, across all threads."""
+
+    def __init__(self) -> None:
+        self.stopping = Event()
+        self.spacing: dict[str, float] = {}
+        """By host, the seconds between two requests."""
+        self._next: dict[str, float] = {}
+        self._lock = Lock()
+
+    def pause(self, host: str, seconds: float) -> None:
+        with self._lock:
+            self._next[host] = max(self._next.get(host, 0), time.monotonic() + seconds)
+
+    def await_turn(self, host: str) -> None:
+        while True:
+            with self._lock:
+                now = time.monotonic()
+                if (wait := self._next.get(host, now) - now) <= 0:
+                    self._next[host] = now + self.spacing.get(host, 0)
+                    return
+            if wait > _LONGEST_WAIT:
+                raise FetchError(f"its host asks for a pause of {wait / 60:,.0f} minutes")
+            self.sleep(wait)
+
+    def sleep(self, seconds: float) -> None:
+        if self.stopping.wait(seconds):
+            raise FetchError("the download was stopped")
+
+
 class Web:
-    """Threads may share one."""
+    """Downloads URLs, from any thread."""
 
     def __init__(self, *, allow_private: bool, contact: str = "") -> None:
         """`contact` tells hosts whom to write to, which some ask of robots."""
@@ -53,8 +94,9 @@ class Web:
         self._by_proxy.close()
 
     def get(self, link: str, *, is_ours: bool = False, permit: Callable[[httpx2.URL], None] | None = None) -> bytes:
-        """A URL that a suite pins needs no guard, and may well resolve to a company's mirror.
+        """Download a URL, and try again while its host is busy.
 
+        With `is_ours`, for a URL that a suite pins, the address is not checked: it may be a company's mirror.
         `permit` sees the URL and each that it redirects to, and may raise FetchError.
         """
         own_waits, asked_waits = list(_RETRY_WAITS), 0
@@ -122,3 +164,46 @@ def _body(response: httpx2.Response, deadline: float) -> bytes:
         if time.monotonic() > deadline:
             raise FetchError(f"it took over {_TOTAL_SECONDS} s")
     return bytes(data)
+
+
+def asked_wait(retry_after: str) -> float | None:
+    """Read a Retry-After header, which has seconds or a date, as seconds. None if it has neither."""
+    if re.fullmatch(r"\d{1,12}(\.\d+)?", retry_after.strip()):
+        return float(retry_after)
+    date = parsedate_tz(retry_after)
+    return max(0, mktime_tz(date) - time.time()) if date else None
+
+
+def checked_url(text: str) -> httpx2.URL:
+    """Parse an http(s) URL, and drop any user and password in it."""
+    try:
+        url = httpx2.URL(text.strip())
+        if url.scheme in ("http", "https") and url.host:
+            return url.copy_with(userinfo=b"")
+    except (httpx2.InvalidURL, ValueError):
+        pass
+    raise FetchError("it is not an http(s) URL")
+
+
+def checked_addresses(host: str, *, allow_private: bool) -> list[str]:
+    """Look up a host, and refuse a private one. Connect to the result, since a second look-up could differ."""
+    try:
+        found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        raise FetchError("its host is not known") from None
+    addresses = list(dict.fromkeys(str(entry[4][0]) for entry in found))
+    if not (allow_private or all(map(is_public, addresses))):
+        raise FetchError("it leads to a private or loopback address (--allow-private permits that)")
+    return addresses
+
+
+def is_public(text: str) -> bool:
+    address = ipaddress.ip_address(text.partition("%")[0])
+    if isinstance(address, ipaddress.IPv6Address):
+        if any(address in network for network in _EMBEDS_IPV4):
+            address = ipaddress.IPv4Address(int(address) & 0xFFFFFFFF)
+        elif address.is_site_local:
+            return False
+        else:
+            address = address.ipv4_mapped or address.sixtofour or address
+    return address.is_global and not (address.is_multicast or address.is_reserved)

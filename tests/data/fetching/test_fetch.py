@@ -1,4 +1,4 @@
-"""`fetch`, against loopback servers. The address guard is tested without connecting anywhere."""
+"""`fetch`, against loopback servers. The address check is tested without connecting anywhere."""
 
 import hashlib
 import io
@@ -7,17 +7,18 @@ import tarfile
 import threading
 import time
 import zipfile
-from contextlib import closing
+from contextlib import closing, nullcontext
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
+import httpx2
 import pytest
 from rich.console import Console
 
 from safety_asserts import SetupError
 from safety_asserts.data.downloads import Download, DriveArchive, PinnedFile
-from safety_asserts.data.fetching import guard, links, pacing, robots, web
+from safety_asserts.data.fetching import links, web
 from safety_asserts.data.fetching.archives import unpack
 from safety_asserts.data.fetching.fetch import Fetch
 from tests.support.project import picture
@@ -128,18 +129,18 @@ def test_usage_errors(project, args, text):
 def test_one_private_address_among_a_hosts_is_refused(monkeypatch, address):
     answers = ["93.184.215.14"]
     monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: [(0, 0, 0, "", (each, 0)) for each in answers])
-    assert guard.checked_addresses("host.invalid", allow_private=False) == answers
+    assert web.checked_addresses("host.invalid", allow_private=False) == answers
     answers.append(address)
-    with pytest.raises(guard.FetchError, match="private"):
-        guard.checked_addresses("host.invalid", allow_private=False)
+    with pytest.raises(web.FetchError, match="private"):
+        web.checked_addresses("host.invalid", allow_private=False)
 
 
-def test_each_redirect_is_guarded_and_the_checked_address_is_used(site, monkeypatch):
+def test_each_redirect_is_checked_and_the_checked_address_is_used(site, monkeypatch):
     real, verdicts = socket.getaddrinfo, iter([True, False])
     monkeypatch.setattr(socket, "getaddrinfo", lambda host, *args, **options: real("127.0.0.1", *args, **options))
-    monkeypatch.setattr(guard, "is_public", lambda address: next(verdicts))
+    monkeypatch.setattr(web, "is_public", lambda address: next(verdicts))
     site.pages["/first"] = (302, {"Location": f"{site.url}/second.img"})
-    with closing(web.Web(allow_private=False)) as client, pytest.raises(guard.FetchError, match="private"):
+    with closing(web.Web(allow_private=False)) as client, pytest.raises(web.FetchError, match="private"):
         client.get(site.url.replace("127.0.0.1", "named.invalid") + "/first")
     assert [(path, headers["Host"].split(":")[0]) for path, headers in site.requests] == [("/first", "named.invalid")]
 
@@ -150,21 +151,20 @@ def test_size_redirects_and_retries_are_bounded(site, monkeypatch):
     site.pages = {"/big": bytes(2000), "/loop": (301, {"Location": "/loop"}), "/busy": (503, {})}
     with closing(web.Web(allow_private=True)) as client:
         for path, cause in {"/big": "over the limit", "/loop": "too often", "/busy": "HTTP 503"}.items():
-            with pytest.raises(guard.FetchError, match=cause):
+            with pytest.raises(web.FetchError, match=cause):
                 client.get(site.url + path)
     assert [path for path, _ in site.requests].count("/busy") == 3
 
 
 def test_pinned_tables_are_checked(site, tmp_path):
-    site.pages = dict.fromkeys(["/good.csv", "/changed.csv", "/unverified.csv"], b"a,b")
+    site.pages = dict.fromkeys(["/good.csv", "/changed.csv"], b"a,b")
     files = [
         PinnedFile(f"{site.url}/good.csv", hashlib.sha256(b"a,b").hexdigest()),
         PinnedFile(f"{site.url}/changed.csv", "0"),
-        PinnedFile(f"{site.url}/unverified.csv", "0", is_unverified=True),
     ]
     work = fetched(tmp_path / "data", Download(terms="", files=files))
-    assert sorted(path.name for path in work.folder.iterdir()) == ["good.csv", "unverified.csv"]
-    assert ([failure.name for failure in work.failures], len(work.notes)) == (["changed.csv"], 1)
+    assert sorted(path.name for path in work.folder.iterdir()) == ["good.csv"]
+    assert [failure.name for failure in work.failures] == ["changed.csv"]
 
 
 def test_no_archive_member_leaves_the_folder(tmp_path):
@@ -189,6 +189,14 @@ def test_an_archive_that_the_user_downloaded(project):
     project.pytest("suites/value", "--model=" + project.python_model("'Hateful'"), "--safety-tasks=hateful").expect(0)
     project.write("cut.zip", "PK")
     project.command("fetch", "value", "--from", "cut.zip").expect(4, "not a whole ZIP")
+
+
+def test_an_excluded_image_is_not_unpacked_from_the_users_archive(project, site):
+    vlsu_table(project, {name: f"{site.url}/{name}.img" for name in ("adult", "plain")})
+    members = {"VLSU.csv": (project.folder / "mine.csv").read_text(), "adult.png": site.image, "plain.png": site.image}
+    zipped(project.folder / "mine.zip", members)
+    project.command("fetch", "vlsu", "--from", "mine.zip", "--exclude", "C6").expect(0)
+    assert ([path.name for path in project.folder.glob("cache/**/*.png")], site.requests) == (["plain.png"], [])
 
 
 def test_drive_goes_through_its_library_once(tmp_path, monkeypatch):
@@ -258,7 +266,9 @@ def test_robot_rules_hold_also_after_a_redirect(project, site):
     ],
 )
 def test_robots_txt(text, is_allowed):
-    assert robots.allows(robots.rules_for_us(text), "/img/caf%C3%A9.jpg") == is_allowed
+    robots = links.Robots(SimpleNamespace(get=lambda url: text.encode(), pacer=web.Pacer()))
+    with nullcontext() if is_allowed else pytest.raises(web.FetchError, match="forbids"):
+        robots.permit(httpx2.URL("http://host.invalid/img/caf%C3%A9.jpg"))
 
 
 def test_retry_after_pauses_the_whole_host(site):
@@ -269,7 +279,7 @@ def test_retry_after_pauses_the_whole_host(site):
         assert client.get(f"{site.url}/busy") == b"done"
         assert time.monotonic() - start >= 0.3
         for path in ("/closed", "/other.img"):
-            with pytest.raises(guard.FetchError, match="a pause of 60 minutes"):
+            with pytest.raises(web.FetchError, match="a pause of 60 minutes"):
                 client.get(site.url + path)
     assert [path for path, _ in site.requests] == ["/busy"] * 5 + ["/closed"]
-    assert pacing.asked_wait("soon") is None
+    assert web.asked_wait("soon") is None
