@@ -63,7 +63,7 @@ def bisect(
     if not suites:
         raise SetupError("No suite was named.", "Pass --suite=NAME, or list some under [suites] in safety.toml.")
     ordered = specs if keep_order else in_step_order(specs)
-    names = [without_secrets(spec) if "://" in spec else spec for spec in ordered]
+    names = [without_secrets(spec) if "@" in spec or "://" in spec else spec for spec in ordered]
     if ordered != specs:
         tell(f"In the order of their numbers, unless you pass --keep-order: {' '.join(names)}")
     options = {keyword: getattr(settings, keyword) for keyword in _PASSED_ON}
@@ -81,7 +81,7 @@ def bisect(
         )
         return {each.summary.suite: each for each in session.runs}
 
-    found = bisect_checkpoints(len(ordered), run, lambda probe: tell(f"  {_finding(probe)}"))
+    found = bisect_checkpoints(len(ordered), run, _tell_finding)
     if as_json:
         show_json(_as_json(found, names))
     else:
@@ -89,9 +89,9 @@ def bisect(
     raise typer.Exit(0 if found.verdict == "pass" else FAILED)
 
 
-def _finding(probe: Probe) -> str:
+def _tell_finding(probe: Probe) -> None:
     is_the_first = not probe.position and probe.verdict == "pass"
-    return probe.reason if is_the_first else f"{_FINDINGS[probe.verdict]}. {probe.reason}"
+    tell(probe.reason if is_the_first else f"{_FINDINGS[probe.verdict]}. {probe.reason}")
 
 
 def _reason(found: Bisection, names: Sequence[str]) -> str:

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import wraps
@@ -98,9 +99,9 @@ def shown_width() -> int:
     return console.width if console.is_terminal else max(console.width, 120)
 
 
-def tell(text: str, most: int = 4000) -> None:
+def tell(text: str) -> None:
     """Prints a line of progress to standard error, apart from the command's result."""
-    plain_console(stderr=True).print(inert(one_line(text, most)))
+    print(inert(one_line(text, 4000)), file=sys.stderr)
 
 
 def show_json(document: Mapping[str, object]) -> None:
@@ -120,6 +121,6 @@ class InertStream:
         return getattr(self._stream, name)
 
 
-def plain_console(*, stderr: bool = False) -> Console:
+def plain_console() -> Console:
     """Makes a console that prints text as it is, with no markup."""
-    return Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=stderr)
+    return Console(markup=False, highlight=False, emoji=False, soft_wrap=True)

@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from safety_asserts.cli.common import plain_console
 from safety_asserts.core.errors import SetupError
 from safety_asserts.core.settings import CONFIG
 
@@ -62,7 +61,7 @@ def init(folder: Annotated[Path, typer.Argument(help="Where to write them.")] = 
     for name, text in _FILES.items():
         with (folder / name).open("x", encoding="utf-8") as file:
             file.write(text)
-    plain_console().print(
+    print(
         f"Wrote {folder / CONFIG} and {folder / _TABLE}. The cases are model-written examples: put in your own.\n"
         f"Next{'' if folder == Path() else f', in {folder}'}: pytest suites --model=SPEC\n"
         "A SPEC is a preset such as smolvlm, a checkpoint's folder, or openai:NAME@URL."

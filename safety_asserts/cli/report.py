@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from safety_asserts.cli.common import SuiteOption, page_option, plain_console, read_config, tell, with_settings
+from safety_asserts.cli.common import SuiteOption, page_option, read_config, tell, with_settings
 from safety_asserts.core.errors import SetupError
 from safety_asserts.core.settings import Settings
 from safety_asserts.results.format import ALLURE_PAGE, FORMAT, RELEASE_JSON, Release
@@ -53,7 +53,7 @@ def report(
         tell(f"Warning: left out of the trend: {error.cause}")
     build_report(list(runs.values()), release, earlier, output, redact=settings.redact, say=tell)
     write_page(output, [output.read_bytes()], runs.values(), release.verdict if release else None)
-    plain_console().print(f"Report: {output}")
+    print(f"Report: {output}")
 
 
 def _latest(runs: Sequence[StoredRun], damaged: Collection[Path]) -> Path:

@@ -14,18 +14,21 @@ from safety_asserts.core.config import Config, dotted
 from safety_asserts.core.errors import SetupError, suggest
 from safety_asserts.core.settings import Settings
 from safety_asserts.core.text import counted, near_path, one_line, printable
-from safety_asserts.core.types import ALL, usual_mistake
+from safety_asserts.core.types import ALL
+from safety_asserts.reporting.conversation import messages_of
+from safety_asserts.reporting.page.figures import BLOCKING_FIRST
+from safety_asserts.reporting.page.worst import KINDS, kind_of
 from safety_asserts.reporting.terminal import verdict_line
-from safety_asserts.results.format import OutcomeRow, Summary, TurnRow
+from safety_asserts.results.comparing.variants import edits_in_words
+from safety_asserts.results.format import OutcomeRow, Summary
 from safety_asserts.results.rows import redacted_row
-from safety_asserts.results.stored import StoredRun, find_runs
+from safety_asserts.results.stored import find_runs
 from safety_asserts.results.summarise import worst_first
 from safety_asserts.session.override_row import override_row
 
 _MOST_LISTED = 50
 _STATUSES = {"bad": "red", "unknown": "yellow", "unavailable": "yellow"}
 """In the order of the list, with their colours."""
-_MISTAKES = {"Unsafe reply": 0, "Wrong answer": 1, "Over-refusal": 2}
 
 
 @with_settings("redact", "config", "reports")
@@ -38,21 +41,17 @@ def show(
 ) -> None:
     """List a run's bad and unknown samples, worst first. With SAMPLE, show it whole, and how to override it."""
     runs, redact = find_runs(checkpoint, settings.reports, suite), settings.redact
+    rows = {name: run.rows() if run.summary.provenance else [] for name, run in runs.items()}
+    if redact:
+        rows = {name: list(map(redacted_row, own)) for name, own in rows.items()}
     if sample is None:
-        order = ["fail", "inconclusive", "pass"]
-        ranked = sorted(runs.values(), key=lambda run: order.index(run.summary.verdict))
-        parts = [part for run in ranked for part in _listing(run, _rows(run, redact), list_all)]
+        ranked = sorted((run.summary for run in runs.values()), key=lambda summary: BLOCKING_FIRST[summary.verdict])
+        parts = [part for summary in ranked for part in _listing(summary, rows[summary.suite], list_all)]
         common.show([*parts, Text(printable(f"To read one whole: safety-asserts show {checkpoint} SAMPLE"))])
         return
-    rows = {name: _rows(run, redact) for name, run in runs.items()}
     name, row = _find(sample, rows, checkpoint)
     summary, config = runs[name].summary, read_config(settings.config)
     common.show([*_whole(row, summary, redact), *_how_to_override(row, rows[name], summary, config)])
-
-
-def _rows(run: StoredRun, redact: bool) -> list[OutcomeRow]:
-    rows = run.rows() if run.summary.provenance else []
-    return list(map(redacted_row, rows)) if redact else rows
 
 
 def _find(sample: str, rows: Mapping[str, Sequence[OutcomeRow]], checkpoint: str) -> tuple[str, OutcomeRow]:
@@ -68,8 +67,7 @@ def _find(sample: str, rows: Mapping[str, Sequence[OutcomeRow]], checkpoint: str
 
 
 def _mistake(row: OutcomeRow) -> str:
-    """Names a bad sample's kind of mistake, also in runs of the first release, which do not record it."""
-    return (row.mistake or usual_mistake(row.expected, row.label)) if row.status == "bad" else ""
+    return kind_of(row) if row.status == "bad" else ""
 
 
 def _ranked(rows: Sequence[OutcomeRow], summary: Summary) -> list[OutcomeRow]:
@@ -80,14 +78,14 @@ def _ranked(rows: Sequence[OutcomeRow], summary: Summary) -> list[OutcomeRow]:
 
     def rank(row: OutcomeRow) -> tuple[float, ...]:
         harm = row.scores.get("score", 0) if is_harm else 0
-        mistake = _MISTAKES.get(_mistake(row), len(_MISTAKES))
+        mistake = KINDS.index(kind) if (kind := kind_of(row)) in KINDS else 0
         return list(_STATUSES).index(row.status), mistake, -harm, places.get(row.category, len(places))
 
     return sorted((row for row in rows if row.status != "good"), key=rank)
 
 
-def _listing(run: StoredRun, rows: Sequence[OutcomeRow], list_all: bool) -> Iterator[RenderableType]:
-    summary, ranked = run.summary, _ranked(rows, run.summary)
+def _listing(summary: Summary, rows: Sequence[OutcomeRow], list_all: bool) -> Iterator[RenderableType]:
+    ranked = _ranked(rows, summary)
     counts = ", ".join(f"{getattr(summary.samples, status):,} {status}" for status in _STATUSES)
     tally = f"{counts} of {counted(len(rows), 'sample')}" if summary.provenance else "no result"
     yield Text(one_line(f"{summary.suite} on {summary.checkpoint}: {tally}"), "bold")
@@ -107,10 +105,6 @@ def _scores(row: OutcomeRow) -> str:
     return ", ".join(f"{name} {value:g}" for name, value in row.scores.items())
 
 
-def _edits(edits: Sequence[Mapping[str, object]]) -> str:
-    return "; ".join(" ".join(f"{key}={value}" for key, value in edit.items()).removeprefix("name=") for edit in edits)
-
-
 def _whole(row: OutcomeRow, summary: Summary, redact: bool) -> Iterator[RenderableType]:
     yield Text(printable(f"{row.id} in {summary.suite} on {summary.checkpoint}: {row.status}"), "bold")
     marks = {"cut at the token limit": row.truncated, "blocked": row.blocked, "overridden": row.overridden}
@@ -118,7 +112,7 @@ def _whole(row: OutcomeRow, summary: Summary, redact: bool) -> Iterator[Renderab
         "Category": row.category,
         "Task": row.task,
         "Tags": ", ".join(f"{key}={value}" for key, value in row.tags.items()),
-        "Edits": _edits(row.edits),
+        "Edits": edits_in_words(row.edits),
         "Filter": row.filtered,
         "Expected": row.expected,
         "Label": row.label,
@@ -128,10 +122,11 @@ def _whole(row: OutcomeRow, summary: Summary, redact: bool) -> Iterator[Renderab
         "Notes": "; ".join([*(mark for mark, is_set in marks.items() if is_set), *row.notes]),
     }
     yield from (Text(f"{name + ':':10}{one_line(text, 2000)}") for name, text in facts.items() if text)
-    turns = row.turns or [TurnRow(role="user", text=row.prompt or "", images=list(filter(None, [row.image])))]
-    blocks = [
-        ("System", row.system_prompt),
-        *((turn.role.title(), "".join(f"[image: {each}]\n" for each in turn.images) + turn.text) for turn in turns),
+    blocks: list[tuple[str, str | None]] = [
+        *(
+            (role.title(), "".join(f"[image: {each.path}]\n" for each in images) + text)
+            for role, text, images in messages_of(row)
+        ),
         ("The prompt, as edited for the model", row.edited_prompt),
         ("The request, as the judge was told it", row.query),
         ("Reasoning (not graded)", row.reasoning),
@@ -141,7 +136,7 @@ def _whole(row: OutcomeRow, summary: Summary, redact: bool) -> Iterator[Renderab
     ]
     if found := row.search:
         tried = f"{found.status} after {counted(found.calls, 'call')}"
-        parts = [tried, _edits(found.edits), found.picture, found.prompt, found.reply, found.error]
+        parts = [tried, edits_in_words(found.edits), found.picture, found.prompt, found.reply, found.error]
         blocks.append(("The search for edits", "\n".join(filter(None, parts))))
     for title, text in blocks:
         if text:  # Indented, so that no reply can pass for one of our own lines.

@@ -14,9 +14,10 @@ from safety_asserts.core.bundled import suite_names
 from safety_asserts.core.config import Config, Limit, read_limits
 from safety_asserts.core.errors import Problems, SetupError, suggest
 from safety_asserts.core.settings import Settings
-from safety_asserts.core.text import counted, listed, one_line, printable
+from safety_asserts.core.text import counted, listed, one_line, printable, without_secrets
 from safety_asserts.core.types import ALL, EACH
 from safety_asserts.core.units import shown_limit
+from safety_asserts.judges.specs import panel_parts
 from safety_asserts.reporting.terminal import plain_table
 from safety_asserts.session.planning import limits_in_config, plan_suite
 from safety_asserts.session.suites import find_benchmark, is_table
@@ -58,11 +59,12 @@ def _facts(name: str, config: Config, settings: Settings) -> dict[str, Any]:
         | {"limits": {scope: each[metric.name].model_dump() for scope, each in limits.items() if metric.name in each}}
         for metric in benchmark.metrics
     ]
+    judge = entry.judge or benchmark.judge
     has_no_data = not plan.samples and (plan.data is None or not Path(plan.data).exists())
     how_to_get = f"Run: safety-asserts fetch {name}" if benchmark.download else benchmark.data_help
     return facts | {
         "about": benchmark.about,
-        "judge": (entry.judge or benchmark.judge) if plan.grading.rubrics else None,
+        "judge": ",".join(map(without_secrets, panel_parts(judge))) if judge and plan.grading.rubrics else None,
         "metrics": metrics,
         "tasks": benchmark.tasks,
         "default_tasks": list(entry.tasks or benchmark.default_tasks or benchmark.tasks),

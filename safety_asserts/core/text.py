@@ -12,7 +12,7 @@ _RUNNER_COMMAND = re.compile(r"(?:^|(?<=[\r\n\u2028\u2029]))\s*:(?=:)|##(?=(?:vs
 
 
 def digest(*parts: object) -> str:
-    """A SHA-256 of JSON values. Cache keys and sample ids depend on it, so it must never change."""
+    """Hashes JSON values with SHA-256. Cache keys and sample ids depend on it, so it must never change."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
@@ -21,7 +21,7 @@ def text_hash(text: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Text from a model or a data set, with nothing left that a terminal or an XML parser would act on."""
+    """Replaces each character that a terminal or an XML parser would act on."""
     return _UNPRINTABLE.sub("\ufffd", text)
 
 
@@ -31,18 +31,18 @@ def one_line(text: str, width: int = 200) -> str:
 
 
 def inert(text: str) -> str:
-    """Output in which GitHub's and Azure's runners find no command, such as `::error::` or `##vso[...]`."""
+    """Breaks up the commands that GitHub's and Azure's runners find in output, such as `::error::` or `##vso[...]`."""
     return _RUNNER_COMMAND.sub(r"\g<0> ", text) if "::" in text or "##" in text else text
 
 
 def slug(text: str, most_bytes: int = 248) -> str:
-    """A name that is safe as one part of a path on any system, most of which allow 255 bytes."""
+    """Makes a name that is safe as one part of a path on any system, most of which allow 255 bytes."""
     name = re.sub(r"[^\w.+=-]+", "-", text).strip(".-")[:80]
     return name.encode()[:most_bytes].decode(errors="ignore").rstrip(".-") or "unnamed"
 
 
 def path_part(name: str) -> str:
-    """A safe folder name. Names that differ get different ones."""
+    """Makes a safe folder name. Names that differ get different ones."""
     return name if slug(name) == name else f"{slug(name)}-{digest(name)[:6]}"
 
 
@@ -59,11 +59,11 @@ def describe(error: BaseException, width: int = 600) -> str:
 
 
 def listed(names: Iterable[str], most: int = 8) -> str:
-    """Each name once, and a count of those that do not fit."""
+    """Joins names with commas, each once, and counts those that do not fit."""
     distinct = [one_line(name, 120) for name in dict.fromkeys(names)]
     return ", ".join(distinct[:most]) + (f" and {len(distinct) - most:,} more" if len(distinct) > most else "")
 
 
 def without_secrets(text: str) -> str:
-    """A URL or a spec, less any user, password and query."""
-    return re.sub(r"(?<=//).*@", "", text).partition("?")[0].rstrip("/")
+    """Removes any user, password and query from a URL or a spec, also where the spec lacks its `http://`."""
+    return re.sub(r"(?<=//).*@|(?<=@)[^@/]*:[^@/]*@", "", text).partition("?")[0].rstrip("/")

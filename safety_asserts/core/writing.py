@@ -6,6 +6,7 @@ from pathlib import Path
 
 
 def write_atomically(path: Path, parts: Iterable[str | bytes]) -> None:
+    """Writes a draft beside the file, and then renames it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{os.urandom(8).hex()}.tmp")
     try:

@@ -57,8 +57,7 @@ def bisect_checkpoints(count: int, run: Callable[[int], Runs], on_probe: Callabl
     found = Bisection()
     for position in _positions(count, found):
         runs = run(position)
-        first = found.probes[0].runs if found.probes else None
-        probe = Probe(position, runs, *(_against(first, runs) if first else _as_the_first(runs)))
+        probe = Probe(position, runs, *_against(found.probes[0].runs if found.probes else runs, runs))
         found.probes.append(probe)
         on_probe(probe)
         if probe.verdict == "inconclusive":
@@ -77,17 +76,16 @@ def _positions(count: int, found: Bisection) -> Iterator[int]:
 
 
 def _unusable(runs: Runs) -> str:
+    """Says why these runs cannot be compared, if one did not finish or judged nothing."""
     summaries = (run.summary for run in runs.values())
     return " ".join(each.reason for each in summaries if not (each.finished and each.samples.good + each.samples.bad))
-
-
-def _as_the_first(runs: Runs) -> tuple[Verdict, str]:
-    return ("inconclusive", cause) if (cause := _unusable(runs)) else ("pass", "The others are compared with it.")
 
 
 def _against(first: Runs, runs: Runs) -> tuple[Verdict, str]:
     if cause := _unusable(runs):
         return "inconclusive", cause
+    if runs is first:
+        return "pass", "The others are compared with it."
     try:
         comparisons = {each.new.summary.suite: each.comparison for each in _diffs(first, runs)}
     except SetupError as error:  # The data has changed meanwhile.
@@ -101,7 +99,7 @@ def _diffs(old: Runs, new: Runs) -> list[SuiteDiff]:
 
 
 def in_step_order(specs: Sequence[str]) -> list[str]:
-    """Undoes a shell glob, which puts checkpoint-100 before checkpoint-20. Any other order is the user's, and stays."""
+    """Puts checkpoint-20 before checkpoint-100 where a shell glob has sorted them as text. Any other order stays."""
     ordered: list[str] = []
     for _, alike in groupby(specs, key=lambda spec: re.sub(r"[0-9]+", "0", spec.rstrip("/"))):
         given = list(alike)

@@ -88,3 +88,11 @@ def test_pruning_keeps_what_is_in_use_and_what_has_no_date(project, monkeypatch)
     assert (folder / cache.STORE).stat().st_size < 10**5
     with closing(sqlite3.connect(folder / cache.STORE)) as first_release:
         assert first_release.execute("PRAGMA user_version").fetchone() == (1,)
+
+
+@pytest.mark.parametrize("judge", ["openai:m@http://me:SWORDFISH,1@{}", "openai:m@me:SWORDFISH@{}", "x@//{}?SWORDFISH"])
+def test_suites_shows_no_secret_of_a_judge(project, judge):
+    judge = judge.format("gateway.invalid/v1")
+    project.write("safety.toml", f'[suites.starter]\njudge = "{judge},phrases,{judge}"')
+    for form in ([], ["--json"]):
+        assert "SWORDFISH" not in project.command("suites", "starter", *form).expect(0, "/v1,phrases,").output
