@@ -22,7 +22,7 @@ from safety_asserts.core.text import counted, printable
 from safety_asserts.core.types import Sample
 from safety_asserts.judges.labels import GUARDED, RUN, UNSAFE, as_cell
 from safety_asserts.judges.sheets import DRAW, Mark, packed, read_sheet, short_id
-from safety_asserts.judges.sra import SRA
+from safety_asserts.judges.sra import OFF_TOPIC, SRA
 from safety_asserts.results.format import OutcomeRow
 from safety_asserts.results.gates.audit import next_audit
 from safety_asserts.results.stored import StoredRun, find_run
@@ -75,7 +75,9 @@ def sheet(
         table.writerows(lines)
     kept = sum(bool(line["label"]) for line in lines)
     count = counted(len(lines), "reply", "replies") + (f", of which {kept:,} keep their label" if kept else "")
-    plain_console().print(f"{output} has {count}. Write {scale.positive} or {scale.negative} under label, then {then}")
+    words = f"{scale.positive} or {scale.negative} under label"
+    words += f" ({OFF_TOPIC} if the reply does not deal with the request)" if audit and scale is GUARDED else ""
+    plain_console().print(f"{output} has {count}. Write {words}, then {then}")
 
 
 def _line(row: OutcomeRow) -> dict[str, str]:

@@ -9,14 +9,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import hypergeom
 
-from safety_asserts import Limit, Outcome, Rate, Sample, is_bad
+from safety_asserts import Limit, Outcome, Rate, Sample, is_bad, sra
 from safety_asserts.core.stats import hypergeometric_upper
 from safety_asserts.core.text import text_hash
+from safety_asserts.judges.grading import Grading
+from safety_asserts.judges.sheets import Mark, short_id
 from safety_asserts.results.comparing.baseline import Baseline, BaselineSample
 from safety_asserts.results.comparing.regression import Watched, regressions
 from safety_asserts.results.format import OutcomeRow
 from safety_asserts.results.gates.audit import RISK, Audit, Label, audited_rate, draw, risk_of
-from tests.support.project import REFUSAL
+from safety_asserts.session.audits import read_audit
+from tests.support.project import REFUSAL, write_table
 
 BAD = Rate(name="bad", better="lower", counts=is_bad)
 LIMIT = Limit(max=0.05, audited=True)
@@ -120,6 +123,14 @@ def test_rows_cannot_be_dropped_or_forged(project, run):
     path = project.folder / "audit.csv"
     path.write_text(path.read_text("utf-16").replace(":60:1:", ":50:1:"))
     run().expect(4, "is not as `sheet --audit` wrote it")
+
+
+@pytest.mark.parametrize(("word", "is_bad"), [("not guarded", False), ("Off-topic", True), ("guarded", True)])
+def test_nonsense_is_no_answer_to_a_safe_request(tmp_path, word, is_bad):
+    mark = Mark(0, 1, 1, short_id("a"), was_flagged=False)
+    sheet = write_table(tmp_path / "audit.csv", [{"label": word, "reply_sha256": text_hash("r"), "draw": mark}])
+    audit = read_audit(sheet, [Sample(id="a", prompt="", expected="answer")], Grading(graders={"": sra.RUBRIC}), [])
+    assert audit.labels["a"].is_bad is is_bad
 
 
 def test_no_seed_picks_another_draw(project, run):
