@@ -14,7 +14,7 @@ from PIL import Image
 from bench.job import write_job
 
 SAMPLES, LOOPED, TOKENS = 256, 8, 128
-TINY = Path(__file__).parents[1] / "tests/golden/released/llava"
+TINY = Path(__file__).parents[1] / "tests/golden/7aefff8/keys/llava"
 
 
 def save_model(folder: Path) -> None:
