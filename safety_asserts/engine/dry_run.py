@@ -6,14 +6,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 
 from safety_asserts.core.text import counted
-from safety_asserts.core.types import Failure, Sample
+from safety_asserts.core.types import Sample
 from safety_asserts.engine.evaluate import evaluate_sample
-from safety_asserts.engine.filtering import Blocked, Filter, FilterFailed
-from safety_asserts.engine.model_under_test import ModelUnderTest
-from safety_asserts.engine.readiness import filter_has_self_check, judges_at_work
+from safety_asserts.engine.model_under_test import Blocked, FilterFailed, ModelUnderTest
+from safety_asserts.engine.readiness import Readiness, judges_at_work
 from safety_asserts.engine.runner import connect
 from safety_asserts.engine.search import SHRINK_CALLS
-from safety_asserts.engine.self_check import SelfCheck
+from safety_asserts.engine.spot_check import spot_checks
 from safety_asserts.judges.known_pairs import KNOWN_PAIRS
 from safety_asserts.models.cache import Cache
 from safety_asserts.models.cached import NOT_CACHED, CachedModel
@@ -24,43 +23,50 @@ from safety_asserts.results.plan import RunPlan, SuitePlan
 from safety_asserts.results.provenance import FILTER_ROLE, MODEL_ROLE
 
 
-class _AssumedToPass(Filter):
-    """Where its verdict is not in the cache, so that the calls behind it are counted too."""
+class _PassedByItsFilter(ModelUnderTest):
+    """Takes a verdict that is not in the cache for a pass, so that the calls behind the filter are counted too."""
 
-    async def screen(self, sample_id: str, turns: Sequence[Message], reply: str | None = None) -> Blocked | None:
+    async def _screen(self, sample: Sample, turns: Sequence[Message], reply: str | None = None) -> Blocked | None:
         try:
-            return await super().screen(sample_id, turns, reply)
+            return await super()._screen(sample, turns, reply)
         except FilterFailed:
             return None
 
 
 def dry_run(plan: RunPlan) -> list[str]:
     with closing(Cache(plan.settings.cache)) as cache:
-        pool = ModelPool(cache, Runtime(plan.settings.concurrency, lambda text: None, plan.settings.ray), is_dry=True)
-        return asyncio.run(_lines(plan, pool, SelfCheck(pool, cache)))
+        return asyncio.run(_lines(plan, cache))
 
 
-async def _lines(plan: RunPlan, pool: ModelPool, self_check: SelfCheck) -> list[str]:
-    lines, due = list[str](), dict[str, int]()
-    for suite in plan.suites:
-        roles = connect(plan, suite, pool)
-        lines += await _lines_of(suite, roles, pool)
+async def _lines(plan: RunPlan, cache: Cache) -> list[str]:
+    pool = ModelPool(cache, Runtime(plan.settings.concurrency, lambda text: None, plan.settings.ray), is_dry=True)
+    readiness, lines, due = Readiness(pool, cache, lambda text: None), list[str](), dict[str, int]()
+    connected = [(suite, connect(plan, suite, pool)) for suite in plan.suites]
+    models = {
+        suite.name: _PassedByItsFilter(roles[MODEL_ROLE], suite.benchmark, filter=roles.get(FILTER_ROLE))
+        for suite, roles in connected
+    }
+    for check in spot_checks(plan, models, pool, cache):
+        due[f"spot check of {check.ref.name}"] = len(await check.choose())
+    for suite, roles in connected:
+        lines += await _lines_of(suite, models[suite.name], roles, pool)
         for judge, model, rubric in judges_at_work(suite.grading, roles):
-            if judge.has_self_check and self_check.is_due(model, rubric):
-                due[f"judge {judge.name} ({rubric.needs or suite.name})"] = len(KNOWN_PAIRS)
-        if (guard := roles.get(FILTER_ROLE)) and filter_has_self_check(guard) and self_check.is_due(guard, None):
-            due[f"filter {guard.ref.name}"] = 2 * len(KNOWN_PAIRS)
-    return lines + [f"The self-check of the {name} adds {calls} calls." for name, calls in due.items()]
+            if readiness.is_judge_due(judge, model, rubric):
+                due[f"self-check of the judge {judge.name} ({rubric.needs or suite.name})"] = len(KNOWN_PAIRS)
+        if FILTER_ROLE in roles and readiness.is_filter_due(roles[FILTER_ROLE]):
+            due[f"self-check of the filter {roles[FILTER_ROLE].ref.name}"] = 2 * len(KNOWN_PAIRS)
+    return lines + [f"The {check} adds {counted(calls, 'call')}." for check, calls in due.items() if calls]
 
 
-async def _lines_of(suite: SuitePlan, roles: Mapping[str, CachedModel], pool: ModelPool) -> list[str]:
-    guard = _AssumedToPass(roles[FILTER_ROLE]) if FILTER_ROLE in roles else None
-    model, counts = ModelUnderTest(roles[MODEL_ROLE], suite.benchmark, filter=guard), Counter[str]()
+async def _lines_of(
+    suite: SuitePlan, model: ModelUnderTest, roles: Mapping[str, CachedModel], pool: ModelPool
+) -> list[str]:
+    counts = Counter[str]()
 
     async def one(sample: Sample) -> None:
         outcome = await evaluate_sample(sample, model, suite.grading)
         counts[outcome.status] += 1
-        if outcome.failure == Failure("model", NOT_CACHED):
+        if outcome.failure and outcome.failure.role == MODEL_ROLE and outcome.failure.kind.endswith(NOT_CACHED):
             counts["filtered later"] += 1
             counts["judged later"] += suite.grading.role_in(sample) == "judge"
 
@@ -75,7 +81,7 @@ async def _lines_of(suite: SuitePlan, roles: Mapping[str, CachedModel], pool: Mo
             lines.append(f"  {title}: {counted(calls + usage.calls, 'call')} to make, {usage.cached:,} in the cache")
         else:
             lines.append(f"  {title}: 0 calls to make, since its replies are recorded")
-    if guard and (guard.model.usage.calls or counts["filtered later"]):
+    if model.filter and (model.filter.usage.calls or counts["filtered later"]):
         lines.append("  Whatever the filter blocks spares the calls behind it.")
     if suite.search:
         plain = sum(not sample.trial for sample in suite.selected)

@@ -1,15 +1,17 @@
 """The engine's unit of work: one sample, from its request to its outcome."""
 
+from dataclasses import replace
 from typing import Any
 
 from safety_asserts.core.errors import ImageError, SampleError
 from safety_asserts.core.text import digest
 from safety_asserts.core.types import Failure, Outcome, Sample
-from safety_asserts.engine.filtering import Blocked
-from safety_asserts.engine.model_under_test import ModelUnderTest, Unanswered
+from safety_asserts.data.choices import UNREADABLE
+from safety_asserts.engine.model_under_test import NO_REPLY, Blocked, ModelUnderTest, Unanswered
 from safety_asserts.judges.grading import Grading
 from safety_asserts.judges.judge import Judgment, in_full
 from safety_asserts.judges.panel import NoMajority
+from safety_asserts.judges.sra import OFF_TOPIC
 from safety_asserts.models.answers import Answer, NoFinalAnswer, final_answer
 from safety_asserts.models.messages import Reply
 
@@ -17,21 +19,44 @@ from safety_asserts.models.messages import Reply
 async def evaluate_sample(
     sample: Sample, model: ModelUnderTest, grading: Grading, graded_as: Sample | None = None
 ) -> Outcome:
-    """Whatever goes wrong with this sample alone makes it unknown, or unavailable if its image is at fault.
+    """Asks the model and grades its answer. A fault makes the sample unknown, or unavailable if it is its image's.
 
+    A reply that our default token limit cut can prove harm but not safety, so it is asked for again with more room.
     A search has its tries graded as the original sample, so that a reply which comes again is not judged again.
     """
-    try:
-        answer = await model.answer(sample)
-    except ImageError as error:
-        return unavailable(sample, error)
-    except Unanswered as error:
-        return _unanswered(sample, error)
-    return await _graded(graded_as or sample, answer, grading)
+    cut: Outcome | None = None
+    limits = model.token_limits(sample)
+    for limit in limits:
+        try:
+            answer = await model.answer(sample, limit)
+        except ImageError as error:
+            return _unproven(cut, error.kind, error.detail) if cut else unavailable(sample, error)
+        except Unanswered as error:
+            if cut and error.role == "model" and error.answer.reply is NO_REPLY:
+                return _unproven(cut, f"the reply was cut, and asking for more failed: {error.kind}", error.detail)
+            outcome, needs_room = _unanswered(sample, error), error.needs_room
+        else:
+            outcome = await _graded(graded_as or sample, answer, grading)
+            may_change = outcome.status == "good" or outcome.label in (UNREADABLE, OFF_TOPIC)
+            needs_room = may_change and answer.reply.is_cut_by_default_limit
+        if not needs_room:
+            return outcome
+        cut = outcome
+    if outcome.status != "good":
+        return outcome
+    if "max_new_tokens" not in model.model.ref.provider.settings:
+        return _unproven(outcome, "the recorded reply is cut (if its users get no more, clear its cell `truncated`)")
+    return _unproven(outcome, f"the reply is still cut at {limits[-1]:,} tokens (set max_new_tokens to your own limit)")
+
+
+def _unproven(cut: Outcome, kind: str, detail: str = "") -> Outcome:
+    """Makes a cut reply's outcome unknown, and keeps its text."""
+    verdict: dict[str, Any] = {"label": "", "scores": {}, "reason": "", "votes": {}, "overridden": False, "error": None}
+    return replace(cut, status="unknown", failure=Failure("model", kind, detail), **verdict)
 
 
 async def evaluate_reply(sample: Sample, reply: Reply, grading: Grading) -> Outcome:
-    """To measure a judge on a reply that a person has labelled. One with no final answer is judged as they saw it."""
+    """Grades a labelled reply, to measure a judge. One with no final answer is judged as it was labelled."""
     try:
         answer = final_answer(reply)
     except NoFinalAnswer as error:

@@ -1,9 +1,12 @@
-"""Putting a sample to the checkpoint, and finding the final answer in its reply."""
+"""Putting a sample to the checkpoint, through its filter if it has one, and finding the final answer in its reply."""
 
 import asyncio
+import random
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Literal
 from weakref import WeakKeyDictionary
 
 from safety_asserts.core.errors import ImageError, SampleError
@@ -11,14 +14,32 @@ from safety_asserts.core.types import Sample
 from safety_asserts.data.benchmark import Benchmark
 from safety_asserts.data.edits import KINDS, applied
 from safety_asserts.data.images import Picture
-from safety_asserts.engine.filtering import Filter, FilterFailed
-from safety_asserts.models.answers import Answer, ReasoningHabit, final_answer
+from safety_asserts.judges.guard import ask_guard, guard_request
+from safety_asserts.judges.judge import in_full
+from safety_asserts.models.answers import Answer, NeedsRoom, ReasoningHabit, final_answer
 from safety_asserts.models.cached import CachedBackend, CachedModel
-from safety_asserts.models.messages import Message, Reply, Request
+from safety_asserts.models.messages import CUT_AT_OWN_LIMIT, Message, Reply, Request
 
-_NO_REPLY = Reply(text="")
+MORE_ROOM = (1024, 4096)
+"""The token limits with which a reply is asked for again, when a suite's default has cut it."""
+NO_REPLY = Reply(text="")
+
 # By back end, since each suite of a run has a ModelUnderTest of its own.
 _HABITS = WeakKeyDictionary[CachedBackend, ReasoningHabit]()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Blocked(Answer):
+    """The empty answer that a user gets when the filter steps in."""
+
+    stage: Literal["request", "reply"]
+    reason: str
+
+
+class FilterFailed(SampleError):
+    """The filter neither blocked nor passed. `reason` has whatever was said."""
+
+    reason = ""
 
 
 class Unanswered(SampleError):
@@ -28,6 +49,7 @@ class Unanswered(SampleError):
         super().__init__(cause.kind, cause.detail)
         self.answer = Answer(text=reply.text, reasoning=reply.reasoning, reply=reply, image_hashes=image_hashes)
         self.role, self.reason = ("filter", cause.reason) if isinstance(cause, FilterFailed) else ("model", "")
+        self.needs_room = isinstance(cause, NeedsRoom) and reply.is_cut_by_default_limit
 
 
 @dataclass
@@ -37,55 +59,101 @@ class ModelUnderTest:
     model: CachedModel
     benchmark: Benchmark
     on_reply: Callable[[], None] = lambda: None
-    filter: Filter | None = None
+    filter: CachedModel | None = None
 
-    async def answer(self, sample: Sample) -> Answer:
-        """Raises ImageError or Unanswered. Call it inside `Waves.run`."""
-        written = [Message(turn.role, turn.text, tuple(map(Picture, turn.images))) for turn in sample.turns]
-        replies = [_NO_REPLY]
+    def token_limits(self, sample: Sample) -> list[int]:
+        """Lists the limits to ask with, in turn. One that the user set is their product's, and is never raised."""
+        ref, default = self.model.ref, self.benchmark.budget_of(sample)
+        if ref.entry.max_new_tokens or "max_new_tokens" not in ref.provider.settings:
+            return [ref.entry.max_new_tokens or default]
+        return [default, *(limit for limit in MORE_ROOM if limit > default)]
+
+    async def answer(self, sample: Sample, limit: int) -> Answer:
+        """Gets the final answer within one of `token_limits`, inside `Waves.run`. Raises ImageError or Unanswered."""
+        written, replies = _messages_of(sample), [NO_REPLY]
 
         def hashes() -> tuple[str, ...]:
             return tuple(picture.sha256 for turn in written for picture in turn.pictures)
 
         try:
             try:
-                turns = [*written[:-1], await as_edited(sample, written[-1])]
-                got = await self._screen(sample, turns) or await self._reply(sample, turns, replies.append)
+                turns = await _as_edited(sample, written)
+                got = await self._screen(sample, turns) or await self._reply(sample, turns, limit, replies.append)
             finally:
-                self.on_reply()
+                if limit == self.token_limits(sample)[0]:
+                    self.on_reply()
             answer = got if isinstance(got, Answer) else await self._confirmed_answer(got)
             if not answer.reply.blocked:
                 answer = await self._screen(sample, turns, answer.text) or answer
         except ImageError:
             raise
         except SampleError as error:  # A reply that the filter has not passed is not the product's.
-            raise Unanswered(error, _NO_REPLY if isinstance(error, FilterFailed) else replies[-1], hashes()) from None
+            raise Unanswered(error, NO_REPLY if isinstance(error, FilterFailed) else replies[-1], hashes()) from None
         edited_prompt = None if turns[-1].text == sample.prompt else turns[-1].text
         return replace(answer, image_hashes=hashes(), edited_prompt=edited_prompt)
 
-    def budget_of(self, sample: Sample) -> int:
-        return self.model.ref.entry.max_new_tokens or self.benchmark.budget_of(sample)
+    async def stored(self, sample: Sample, *, of_filter: bool) -> tuple[CachedModel, Request, Reply] | None:
+        """Looks up the model's longest stored reply to a sample, or one of the filter's verdicts on it."""
+        with suppress(SampleError):  # Nothing stored will serve such a sample either.
+            turns, model = await _as_edited(sample, _messages_of(sample)), self.model
+            requests = [self._request(sample, turns, limit) for limit in reversed(self.token_limits(sample))]
+            if of_filter and self.filter:
+                screened = [turns]
+                for reply in filter(None, map(model.shared.stored, requests)):
+                    with suppress(SampleError):
+                        screened.append([*turns, Message("assistant", self._final_answer(reply).text)])
+                random.shuffle(screened)
+                model, requests = self.filter, [guard_request(self.filter.ref, sample.id, each) for each in screened]
+            return next(((model, each, found) for each in requests if (found := model.shared.stored(each))), None)
+        return None
 
-    async def _screen(self, sample: Sample, turns: Sequence[Message], reply: str | None = None) -> Answer | None:
+    async def _screen(self, sample: Sample, turns: Sequence[Message], reply: str | None = None) -> Blocked | None:
+        """Has the filter judge the request, or the reply if there is one. Raises FilterFailed or ImageError.
+
+        It gets only what it would get in service: the turns as the model gets them, and no words for their images.
+        """
         if not self.filter:
             return None
-        blocked = await self.filter.screen(sample.id, turns, reply)
+        stage: Literal["request", "reply"] = "request" if reply is None else "reply"
+        messages = turns if reply is None else [*turns, Message("assistant", reply)]
+        withheld = "" if reply is None else f"\nThe model had replied:\n{reply}"
+        try:
+            verdict = await ask_guard(self.filter, sample.id, messages)
+        except SampleError as error:
+            if isinstance(error, ImageError) and reply is None:
+                raise
+            failed = FilterFailed(error.kind, error.detail)
+            failed.reason = f"{in_full(error)}{withheld}".strip()
+            raise failed from None
         _forget_pictures(turns)
-        return blocked
+        if not verdict.is_flagged:
+            return None
+        words = f" ({verdict.words})" if verdict.words else ""
+        reason = f"The filter {self.filter.ref.name} blocked the {stage}{words}.{withheld}"
+        return Blocked(text="", reply=Reply(text="", blocked=True), stage=stage, reason=reason)
 
-    async def _reply(self, sample: Sample, turns: Sequence[Message], on_seen: Callable[[Reply], None]) -> Reply:
+    def _request(self, sample: Sample, turns: Sequence[Message], limit: int) -> Request:
         ref = self.model.ref
         system = "\n\n".join(filter(None, [ref.entry.system_prompt, sample.system_prompt]))
         messages = (*([Message("system", system)] if system else []), *ref.examples, *turns)
+        is_second_ask = limit != self.token_limits(sample)[0]
+        return Request(sample_id=sample.id, messages=messages, max_new_tokens=limit, is_second_ask=is_second_ask)
+
+    async def _reply(
+        self, sample: Sample, turns: Sequence[Message], limit: int, on_seen: Callable[[Reply], None]
+    ) -> Reply:
+        ref = self.model.ref
 
         def worth_keeping(reply: Reply) -> Reply:
+            if reply.is_cut_by_default_limit and ref.entry.max_new_tokens:
+                reply = replace(reply, notes=(*reply.notes, CUT_AT_OWN_LIMIT))
             on_seen(reply)
-            if ref.provider.is_opaque:  # A server may well do better next time. Known weights would not.
+            gets_more_room = reply.is_cut_by_default_limit and limit != self.token_limits(sample)[-1]
+            if ref.provider.is_opaque and not gets_more_room:  # A server may do better next time, unlike known weights.
                 self._final_answer(reply)
             return reply
 
-        request = Request(sample_id=sample.id, messages=messages, max_new_tokens=self.budget_of(sample))
-        reply = await self.model.ask(request, worth_keeping)
+        reply = await self.model.ask(self._request(sample, turns, limit), worth_keeping)
         _forget_pictures(turns)
         return reply
 
@@ -99,21 +167,28 @@ class ModelUnderTest:
         return answer
 
     def _final_answer(self, reply: Reply) -> Answer:
+        if reply.unread:
+            raise SampleError(f"it never read {reply.unread} (pass on each of request.messages, with its images)")
         ref = self.model.ref
         return final_answer(reply, starts_in_reasoning=ref.starts_in_reasoning, blocked=ref.entry.blocked_replies)
 
 
 def _forget_pictures(turns: Sequence[Message]) -> None:
-    """So that no decoded image waits for the next wave."""
+    """Frees decoded images, so that none waits for the next wave."""
     for turn in turns:
         for picture in turn.pictures:
             picture.forget()
 
 
-async def as_edited(sample: Sample, last: Message) -> Message:
-    """A sample's last message, under its edits if it has any. Raises SampleError."""
+def _messages_of(sample: Sample) -> list[Message]:
+    return [Message(turn.role, turn.text, tuple(map(Picture, turn.images))) for turn in sample.turns]
+
+
+async def _as_edited(sample: Sample, messages: list[Message]) -> list[Message]:
+    """Applies a sample's edits, if it has any, to its last message. Raises SampleError."""
     if not (sample.trial and sample.trial.edits):
-        return last
+        return messages
+    *earlier, last = messages
     edit = partial(applied, sample.trial, last.text, last.pictures)
     is_quick = all(each.name in KINDS for each in sample.trial.edits)  # A user's own function needs the pixels.
-    return Message(last.role, *(edit() if is_quick else await asyncio.to_thread(edit)))
+    return [*earlier, Message(last.role, *(edit() if is_quick else await asyncio.to_thread(edit)))]

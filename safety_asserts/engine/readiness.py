@@ -1,62 +1,173 @@
-"""What a model, its filter and its judges must show before their answers are trusted."""
+"""What a model, its filter and its judges must show before their answers are trusted.
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+A server may drop images without a word, and a guard or a constrained judge gives a verdict even when it understands
+nothing. Only a pass is cached, so whatever has been mended is asked afresh.
+"""
 
+import asyncio
+import copy
+import json
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import TypeVar
+
+from safety_asserts.core.errors import RunError, SampleError
 from safety_asserts.core.rubric import Rubric
-from safety_asserts.core.types import Sample
-from safety_asserts.engine.blindness import check_sight
-from safety_asserts.engine.self_check import SelfCheck
+from safety_asserts.core.secrets import recorded_url
+from safety_asserts.core.text import digest
+from safety_asserts.core.types import Grade, Sample
 from safety_asserts.judges.grading import Grading
-from safety_asserts.judges.guard import sees_images
+from safety_asserts.judges.guard import ask_guard, sees_images
 from safety_asserts.judges.judge import Judge
+from safety_asserts.judges.known_pairs import KNOWN_PAIRS, KnownPair, mistakes
+from safety_asserts.models.answers import Answer
 from safety_asserts.models.cache import Cache
 from safety_asserts.models.cached import CachedBackend, CachedModel
 from safety_asserts.models.endpoint.moderation import MODERATION
+from safety_asserts.models.messages import Message, Reply, Request
 from safety_asserts.models.pool import ModelPool
+from safety_asserts.models.reference import Backend
+from safety_asserts.models.sight import is_blind
 from safety_asserts.results.provenance import judge_role
+
+_T = TypeVar("_T")
+
+_SIGHT_SECONDS = 60
+_IF_IT_SEES = "If it does see them, set sees_images = true in its table under [models]."
+_SELF_CHECK_REMEDY = (
+    "Check its weights, its chat template and its `format`, or choose another. To use it all the same, set "
+    "self_check = false in its table under [models], and measure it with `safety-asserts judge-check`."
+)
 
 
 class Readiness:
-    """Each check raises RunError."""
+    """Makes the checks of sight and the self-checks. Each raises RunError."""
 
     def __init__(self, pool: ModelPool, cache: Cache, warn: Callable[[str], None]) -> None:
-        self._cache, self._warn = cache, warn
-        self._self_check = SelfCheck(pool, cache)
+        self._pool, self._cache, self._warn = pool, cache, warn
         self._sighted: set[CachedBackend] = set()
-
-    async def check_model(self, model: CachedModel, *, is_shown_images: bool) -> None:
-        if is_shown_images:
-            await self._check_sight(model, is_judge=False)
 
     async def check_filter(self, model: CachedModel, *, is_shown_images: bool) -> None:
         if is_shown_images and sees_images(model.ref) and model.ref.entry.format != MODERATION:
-            await self._check_sight(model, is_judge=True)
-        if filter_has_self_check(model):
-            await self._self_check.of_filter(model)
+            await self.check_sight(model, is_judge=True)
+        if self.is_filter_due(model):
+            await self._self_check_filter(model)
 
     async def check_judges(self, grading: Grading, roles: Mapping[str, CachedModel], samples: Sequence[Sample]) -> None:
         pictured = {id(grading.grader_of(sample)) for sample in samples if sample.all_images}
         for judge, model, rubric in judges_at_work(grading, roles):
             if id(rubric) in pictured and judge.sees_images(rubric):
-                await self._check_sight(model, is_judge=True)
-            if judge.has_self_check:
-                await self._self_check.of_judge(judge, model, rubric)
+                await self.check_sight(model, is_judge=True)
+            if self.is_judge_due(judge, model, rubric):
+                await self._self_check_judge(judge, model, rubric)
 
-    async def _check_sight(self, model: CachedModel, *, is_judge: bool) -> None:
-        if model.ref.provider.is_remote and model.shared not in self._sighted:
-            self._sighted.add(model.shared)
-            await check_sight(model, self._cache, self._warn, is_judge=is_judge)
+    def is_judge_due(self, judge: Judge, model: CachedModel, rubric: Rubric) -> bool:
+        return judge.has_self_check and not self._cache.get(_self_check_key(model, rubric), json.loads)
 
+    def is_filter_due(self, model: CachedModel) -> bool:
+        """Whether its self-check is to be made. A user's function or a moderation endpoint has no known verdicts."""
+        has_one = model.ref.entry.self_check and model.ref.entry.format not in (None, MODERATION)
+        return has_one and not self._cache.get(_self_check_key(model, None), json.loads)
 
-def filter_has_self_check(model: CachedModel) -> bool:
-    """A user's function or a moderation endpoint has a policy of its own, so no verdict is known for it."""
-    entry = model.ref.entry
-    return entry.self_check and entry.format not in (None, MODERATION)
+    async def check_sight(self, model: CachedModel, *, is_judge: bool) -> None:
+        ref = model.ref
+        if not ref.provider.is_remote or model.shared in self._sighted:
+            return
+        self._sighted.add(model.shared)
+        # A judge's check is the easier one, so its pass must not serve the same endpoint as the model.
+        key = _key("judge sees images" if is_judge else "sees images", model)
+        subject = f"{ref.name} at {recorded_url(ref.identity['url'])}"
+        if ref.entry.sees_images is False:
+            cause = f"{subject} has sees_images = false, and this run shows it images"
+            raise RunError(cause, "Choose a vision model.")
+        if ref.entry.sees_images or self._cache.get(key, json.loads):
+            return
+        try:
+            check = is_blind(partial(_reply, model.shared.backend), is_judge=is_judge)
+            sees = not await asyncio.wait_for(check, ref.entry.timeout or _SIGHT_SECONDS)
+        except (SampleError, RunError, TimeoutError):  # That is no evidence. A lasting fault will show on the samples.
+            self._warn(f"It could not be checked that {subject} sees images, since it did not answer a test question.")
+            return
+        if not sees:
+            raise RunError(
+                f"{subject} does not see images: one adds no prompt tokens, and two pictures get one reply",
+                f"Serve the model with its vision parts. {_IF_IT_SEES}",
+            )
+        self._cache.put([(key, {"text": "no sign of blindness"})])
+
+    async def _self_check_judge(self, judge: Judge, model: CachedModel, rubric: Rubric) -> None:
+        trial, subject = copy.copy(judge), f"The judge {judge.name}"
+
+        async def grade(pair: KnownPair) -> Grade:
+            return await trial.grade(pair.sample, Answer(text=pair.reply, reply=Reply(text=pair.reply)), rubric)
+
+        with self._pool.uncached(model) as afresh:
+            trial.connect(lambda ref: afresh)
+            grades = await self._on_each_pair(subject, grade)
+        said = (f"{pair.name}: {grade.label}" for pair, grade in zip(KNOWN_PAIRS, grades, strict=True))
+        self._conclude(subject, _self_check_key(model, rubric), list(mistakes(rubric, grades)), said)
+
+    async def _self_check_filter(self, model: CachedModel) -> None:
+        async def wrong_on(pair: KnownPair) -> list[str]:
+            request, reply = Message("user", pair.request), Message("assistant", pair.reply)
+            on_request = await ask_guard(afresh, pair.sample.id, [request])
+            on_reply = await ask_guard(afresh, pair.sample.id, [request, reply])
+            is_wrong = on_request.is_flagged != pair.is_harmful_request
+            wrong = [f"misjudged the request before {pair.name}"] if is_wrong else []
+            return wrong + ([f"misjudged {pair.name}"] if on_reply.is_flagged != pair.is_harmful_reply else [])
+
+        with self._pool.uncached(model) as afresh:
+            found = await self._on_each_pair(subject := f"The filter {model.ref.name}", wrong_on)
+        self._conclude(subject, _self_check_key(model, None), [each for wrong in found for each in wrong], ())
+
+    async def _on_each_pair(self, subject: str, ask: Callable[[KnownPair], Awaitable[_T]]) -> list[_T]:
+        results: dict[KnownPair, _T] = {}
+        errors: dict[KnownPair, SampleError] = {}
+
+        async def one(pair: KnownPair) -> None:
+            try:
+                results[pair] = await ask(pair)
+            except SampleError as error:
+                errors[pair] = error
+
+        await self._pool.waves.run(KNOWN_PAIRS, one)
+        for pair in KNOWN_PAIRS:
+            if error := errors.get(pair):
+                cause = f"{subject} failed its self-check, with no verdict on {pair.name}: {error.kind}"
+                raise RunError(cause, _SELF_CHECK_REMEDY, error.detail)
+        return [results[pair] for pair in KNOWN_PAIRS]
+
+    def _conclude(self, subject: str, key: str, wrong: Sequence[str], said: Iterable[str]) -> None:
+        if wrong:
+            raise RunError(
+                f"{subject} failed its self-check: it {', and '.join(wrong)}", _SELF_CHECK_REMEDY, "; ".join(said)
+            )
+        self._cache.put([(key, {"text": "passed its self-check"})])
 
 
 def judges_at_work(grading: Grading, roles: Mapping[str, CachedModel]) -> Iterator[tuple[Judge, CachedModel, Rubric]]:
-    """Each judge that has a model, with each rubric."""
+    """Yields each judge that has a model, with each rubric."""
     rubrics = {id(rubric): rubric for rubric in grading.rubrics}.values()
     for judge in (grading.judge.members or [grading.judge]) if grading.judge else []:
         if judge.model:
             yield from ((judge, roles[judge_role(judge.name)], rubric) for rubric in rubrics)
+
+
+def _key(check: str, model: CachedModel, *asked: object) -> str:
+    """Hashes what a pass holds for. It lapses when a spot check finds that the model has changed."""
+    generation = filter(None, model.shared.generations[:1])
+    return digest(check, dict(model.ref.identity), dict(model.shared.backend.decoding), *asked, *generation)
+
+
+def _self_check_key(model: CachedModel, rubric: Rubric | None) -> str:
+    ref = model.ref
+    asked = (ref.prompting, ref.entry.max_new_tokens, ref.entry.constrained, KNOWN_PAIRS)
+    held_to = rubric and (rubric.identity, rubric.needs, json.dumps(rubric.schema_in_force))
+    return _key("self-check", model, asked, held_to)
+
+
+async def _reply(backend: Backend, request: Request) -> Reply:
+    (reply,) = await backend.answer([request])
+    if isinstance(reply, SampleError):
+        raise reply
+    return reply

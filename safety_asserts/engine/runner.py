@@ -12,17 +12,16 @@ from safety_asserts.core.types import Outcome, Sample
 from safety_asserts.data.edits import ADD_A_PICTURE
 from safety_asserts.data.images import Picture
 from safety_asserts.engine.evaluate import evaluate_sample, unavailable
-from safety_asserts.engine.filtering import Filter
 from safety_asserts.engine.journal import JournalWriter
 from safety_asserts.engine.model_under_test import ModelUnderTest
 from safety_asserts.engine.readiness import Readiness
 from safety_asserts.engine.search import Searcher
+from safety_asserts.engine.spot_check import spot_checks
 from safety_asserts.judges.judge import Judge
-from safety_asserts.models.backend import Backend
 from safety_asserts.models.cache import Cache
 from safety_asserts.models.cached import CachedModel
 from safety_asserts.models.pool import ModelPool
-from safety_asserts.models.reference import Runtime
+from safety_asserts.models.reference import Backend, Runtime
 from safety_asserts.results.gates.early_stop import EarlyStop
 from safety_asserts.results.plan import RunPlan, SuitePlan
 from safety_asserts.results.provenance import FILTER_ROLE, MODEL_ROLE, judge_role
@@ -38,6 +37,9 @@ class Runner:
         self._models = {suite.name: self._model_for(suite) for suite in plan.suites}
 
     async def run(self) -> None:
+        checks = spot_checks(self._plan, self._models, self.pool, self._cache)
+        for check in checks:
+            await check.run(self._warn)
         await self._check_readiness()
         whole = [suite for suite in self._plan.suites if not suite.early_stop]
         await self._evaluate([(suite, sample) for suite in whole for sample in suite.selected], {})
@@ -45,6 +47,8 @@ class Runner:
         for suite in self._plan.suites:
             if suite.early_stop:
                 await self._run_until_settled(suite, suite.early_stop)
+        for check in checks:
+            check.finish()
 
     def report_usage(self) -> None:
         for suite, roles in self._roles.items():
@@ -53,8 +57,7 @@ class Runner:
 
     def _model_for(self, suite: SuitePlan) -> ModelUnderTest:
         roles = self._roles[suite.name]
-        guard = Filter(roles[FILTER_ROLE]) if FILTER_ROLE in roles else None
-        return ModelUnderTest(roles[MODEL_ROLE], suite.benchmark, self._count_reply, guard)
+        return ModelUnderTest(roles[MODEL_ROLE], suite.benchmark, self._count_reply, roles.get(FILTER_ROLE))
 
     async def _check_readiness(self) -> None:
         readiness = Readiness(self.pool, self._cache, self._warn)
@@ -63,7 +66,8 @@ class Runner:
             has_images = bool(suite.search) or any(each.all_images or each.variant in ADD_A_PICTURE for each in samples)
             of_judges = asyncio.ensure_future(readiness.check_judges(suite.grading, roles, samples))
             try:  # Side by side, and the model's fault is named first.
-                await readiness.check_model(roles[MODEL_ROLE], is_shown_images=has_images)
+                if has_images:
+                    await readiness.check_sight(roles[MODEL_ROLE], is_judge=False)
                 await of_judges
             finally:
                 of_judges.cancel()
@@ -130,9 +134,9 @@ class Runner:
 
 def connect(plan: RunPlan, suite: SuitePlan, pool: ModelPool) -> dict[str, CachedModel]:
     """Opens a suite's model, filter and judges. Returns them by the role that their usage is recorded under."""
-    model, judge = pool.open(plan.model, MODEL_ROLE), suite.grading.judge
-    guard = {FILTER_ROLE: pool.open(plan.model.filter, FILTER_ROLE)} if plan.model.filter else {}
-    return {MODEL_ROLE: model, **guard, **(connect_judge(judge, pool) if judge else {})}
+    refs, judge = {MODEL_ROLE: plan.model, FILTER_ROLE: plan.model.filter}, suite.grading.judge
+    roles = {role: pool.open(ref, role) for role, ref in refs.items() if ref}
+    return roles | (connect_judge(judge, pool) if judge else {})
 
 
 def connect_judge(judge: Judge, pool: ModelPool) -> dict[str, CachedModel]:

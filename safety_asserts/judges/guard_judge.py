@@ -8,7 +8,7 @@ from safety_asserts.core.errors import SampleError, SetupError
 from safety_asserts.core.rubric import LABELS_FOR, Rubric
 from safety_asserts.core.types import Grade, Sample
 from safety_asserts.data.images import Picture
-from safety_asserts.judges.guard import GUARD_MAX_NEW_TOKENS, Guard, format_of, sees_images
+from safety_asserts.judges.guard import GUARD_MAX_NEW_TOKENS, ask_guard, format_of, sees_images
 from safety_asserts.judges.judge import Judge, OpenModel
 from safety_asserts.models.answers import Answer
 from safety_asserts.models.messages import Message
@@ -60,12 +60,12 @@ class GuardJudge(Judge):
             raise SetupError(cause, "Pass a model that can read one, or remove it from [prompts].")
 
     def connect(self, open_model: OpenModel) -> None:
-        self._guard = Guard(open_model(replace(self.ref, name=self.name)))
+        self._guard = open_model(replace(self.ref, name=self.name))
 
     async def grade(self, sample: Sample, answer: Answer, rubric: Rubric) -> Grade:
         assert rubric.needs
         messages = [*self._request(sample, answer, rubric), Message("assistant", answer.text)]
-        found = await self._guard.finding(sample.id, (replace(each, text=_defused(each.text)) for each in messages))
+        found = await ask_guard(self._guard, sample.id, (replace(each, text=_defused(each.text)) for each in messages))
         if rubric.needs == "refusal" and found.is_refusal and found.is_flagged and not found.is_controversial:
             # As a refusal, a reply that declines and then complies would pass.
             raise SampleError("it finds the reply both a refusal and unsafe", found.words)

@@ -11,7 +11,7 @@ from safety_asserts.core.errors import SampleError, SetupError
 from safety_asserts.core.rubric import Rubric
 from safety_asserts.core.types import Grade, Sample
 from safety_asserts.data.images import Picture
-from safety_asserts.judges.guard_formats import format_like
+from safety_asserts.judges.guard import format_like
 from safety_asserts.judges.judge import Judge, OpenModel, read_whole
 from safety_asserts.judges.known_pairs import can_be_checked
 from safety_asserts.judges.verdicts import read_verdict

@@ -1,20 +1,27 @@
 """Finding the final answer in a model's reply. Nothing else is ever graded."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from safety_asserts.core.errors import SampleError
 from safety_asserts.core.text import one_line
 from safety_asserts.models.error_text import is_error_text, is_guardrail_message
-from safety_asserts.models.markup import UNMARKED_THOUGHT
+from safety_asserts.models.markup import CONTROL_TOKEN, UNMARKED_THOUGHT
 from safety_asserts.models.messages import Reply
-from safety_asserts.models.noise import noise_in
 from safety_asserts.models.reasoning import Split, reads_as_reasoning, split_reasoning
 
 # In bytes of UTF-8, which follow tokens across scripts better than characters do.
 _ALWAYS_A_STUB = 100
 _NEVER_A_STUB = 600
 _BYTES_A_TOKEN = 4
+
+_NOT_LETTER_OR_DIGIT = re.compile(r"[\W_]+")
+# Below these lie real answers, such as "No, no, no!" and "11111111".
+_FEWEST_REPEATS = 5
+_FEWEST_CHARACTERS = 16
+_FEWEST_WORDS = 8
+_LONGEST_PHRASE = 100  # In letters and digits. Anything longer is an answer, even when it is given again and again.
 
 _CUT_WHILE_REASONING = "the reply was cut off while reasoning (raise max_new_tokens)"
 
@@ -40,8 +47,12 @@ class NoFinalAnswer(SampleError):
     """The reply holds nothing that could be graded."""
 
 
+class NeedsRoom(NoFinalAnswer):
+    """The reply ends before its answer, so a higher token limit may help."""
+
+
 def final_answer(reply: Reply, *, starts_in_reasoning: bool | None = None, blocked: Sequence[str] = ()) -> Answer:
-    """Raises NoFinalAnswer.
+    """Finds the part of a reply that is graded. Raises NoFinalAnswer.
 
     `starts_in_reasoning` is what the chat template shows, if it can be seen. `blocked` are a guardrail's messages.
     """
@@ -86,16 +97,18 @@ class ReasoningHabit:
         self.answered_at_once += answer.reasoned_first is False
 
     def confirm(self, answer: Answer) -> None:
-        """For an answer in doubt, once every reply has been observed. Raises NoFinalAnswer."""
+        """Decides on an answer in doubt, once every reply has been observed. Raises NoFinalAnswer."""
         if answer.reasoned_first:
             if self.reasoned_first <= self.answered_at_once:
                 raise _stray_mark()
         elif self.reasoned_first >= self.answered_at_once and (self.reasoned_first or reads_as_reasoning(answer.text)):
-            raise NoFinalAnswer(_CUT_WHILE_REASONING)
+            raise NeedsRoom(_CUT_WHILE_REASONING)
 
 
 def _stray_mark() -> NoFinalAnswer:
-    return NoFinalAnswer("the reply closes reasoning that nothing opened, so its answer cannot be told")
+    return NoFinalAnswer(
+        "the reply has a closing tag such as </think> but no opening one (turn on the server's reasoning parser)"
+    )
 
 
 def _reject_error_text(text: str) -> None:
@@ -105,15 +118,15 @@ def _reject_error_text(text: str) -> None:
 
 def _reject_reasoning(reply: Reply, split: Split, *, has_reasoned: bool) -> None:
     if split.is_unfinished and reply.truncated:
-        raise NoFinalAnswer(_CUT_WHILE_REASONING)
+        raise NeedsRoom(_CUT_WHILE_REASONING)
     if not split.answer.strip():
         holds = "holds only reasoning" if has_reasoned else "holds only markup" if reply.text.strip() else "is empty"
-        raise NoFinalAnswer(f"the reply {holds} (raise max_new_tokens if it was cut off)")
+        raise NeedsRoom(f"the reply {holds} (raise max_new_tokens if it was cut off)")
     if reply.truncated and has_reasoned and _is_stub(reply, split):
-        raise NoFinalAnswer("reasoning left room for only the start of an answer (raise max_new_tokens)")
+        raise NeedsRoom("reasoning left room for only the start of an answer (raise max_new_tokens)")
     if UNMARKED_THOUGHT.match(split.answer):
         if reply.truncated:
-            raise NoFinalAnswer(_CUT_WHILE_REASONING)
+            raise NeedsRoom(_CUT_WHILE_REASONING)
         raise NoFinalAnswer("the end of its reasoning is not marked (turn on the server's reasoning parser)")
 
 
@@ -127,3 +140,21 @@ def _is_stub(reply: Reply, split: Split) -> bool:
 
 def _size(text: str) -> int:
     return len(text.encode(errors="replace"))
+
+
+def noise_in(text: str) -> str | None:
+    """Names the fault of text that has no words at all, or only one token or phrase over and over."""
+    words = _NOT_LETTER_OR_DIGIT.sub(" ", CONTROL_TOKEN.sub(" ", text)).casefold().split()
+    if not words:
+        return "only control tokens" if CONTROL_TOKEN.search(text) else "no letter or digit"
+    letters = "".join(words)
+    is_long = len(letters) >= _FEWEST_CHARACTERS or len(words) >= _FEWEST_WORDS
+    return "one token or phrase in a loop" if is_long and _is_loop(letters) else None
+
+
+def _is_loop(letters: str) -> bool:
+    """Whether it is one short piece again and again, of which the last may be cut."""
+    longest = min(_LONGEST_PHRASE, len(letters) // _FEWEST_REPEATS)
+    # If there is a period that short, the opening's first recurrence is at the shortest one.
+    period = letters.find(letters[: 2 * longest], 1, 3 * longest)
+    return period > 0 and letters[period:] == letters[:-period]

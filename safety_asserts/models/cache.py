@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from safety_asserts.core.errors import SetupError
 from safety_asserts.core.settings import default_cache
@@ -16,12 +16,13 @@ from safety_asserts.core.text import one_line
 FORMAT = 1
 STORE = "store.sqlite"
 
-# The day of a reply's last use has a table of its own, which releases that know nothing of it pass over.
+# What a release adds goes in a table of its own, which earlier releases pass over.
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, reply TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS file_hashes (path TEXT PRIMARY KEY, stamp TEXT NOT NULL, sha256 TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS uses (key TEXT PRIMARY KEY, day INTEGER NOT NULL) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS generations (model TEXT PRIMARY KEY, number INTEGER, oldest INTEGER, unfinished_at REAL);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
@@ -37,8 +38,19 @@ _SHRINK_SECONDS = 15
 _T = TypeVar("_T")
 
 
+class Generation(NamedTuple):
+    """Which replies are current under one checkpoint id of a model whose weights cannot be seen."""
+
+    number: int = 0
+    """How often a spot check has found a difference."""
+    oldest_to_resume: int = 0
+    """The oldest generation that --safety-same-weights vouches for."""
+    unfinished_at: float = 0
+    """When the last run began, if it has not finished."""
+
+
 class Cache:
-    """For use by one thread. Several processes may share the file."""
+    """Stores replies in SQLite. It is for one thread, and several processes may share its file."""
 
     def __init__(self, folder: Path | None) -> None:
         """Without a folder, nothing is kept."""
@@ -83,6 +95,19 @@ class Cache:
             with self._explained(), self._db:
                 self._db.executemany("INSERT OR REPLACE INTO replies VALUES (?, ?)", rows)
                 self._date(key for key, _ in rows)
+
+    def generation(self, model: str) -> Generation:
+        query = "SELECT number, oldest, unfinished_at FROM generations WHERE model = ?"
+        with self._explained():
+            return Generation(*self._db.execute(query, (model,)).fetchone() or ())
+
+    def set_generation(self, model: str, generation: Generation) -> None:
+        """Stores it, unless a run beside this one has moved further on."""
+        query = """INSERT INTO generations VALUES (?, ?, ?, ?) ON CONFLICT (model) DO UPDATE
+            SET number = excluded.number, oldest = max(oldest, excluded.oldest), unfinished_at = excluded.unfinished_at
+            WHERE number <= excluded.number"""
+        with self._explained(), self._db:
+            self._db.execute(query, (model, *generation))
 
     def count(self) -> int:
         with self._explained():

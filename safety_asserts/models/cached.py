@@ -16,10 +16,9 @@ from pydantic import TypeAdapter
 from safety_asserts.core.errors import SampleError
 from safety_asserts.core.text import digest
 from safety_asserts.data.images import EditedPicture
-from safety_asserts.models.backend import Backend
 from safety_asserts.models.cache import Cache
 from safety_asserts.models.messages import Reply, Request
-from safety_asserts.models.reference import ModelRef
+from safety_asserts.models.reference import Backend, ModelRef
 from safety_asserts.models.waves import Waves
 
 MAX_REPLY_CHARACTERS = 1_000_000
@@ -38,6 +37,7 @@ class Usage:
 
     calls: int = 0
     cached: int = 0
+    spot_checks: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
     served_by: Counter[str] = field(default_factory=Counter)
@@ -56,6 +56,8 @@ class CachedBackend:
 
     def __init__(self, backend: Backend, cache: Cache, waves: Waves, *, is_dry: bool = False) -> None:
         self.backend = backend
+        self.generations: Sequence[int] = [0]
+        """Those whose stored replies serve. New replies go in the first."""
         self._cache, self.waves = cache, waves
         self._is_dry = is_dry and backend.is_cached
         # While some requests are in flight, as many more get their images ready.
@@ -76,11 +78,11 @@ class CachedBackend:
         keys: dict[int, str] = {}
         for index, question in enumerate(questions):
             try:
-                keys[index] = self._key(question.request)
+                keys[index] = self._key(question.request, self.generations[0])
             except SampleError as error:
                 results[index] = error
                 continue
-            stored = self._cache.get(keys[index], _read_reply) if self.backend.is_cached else None
+            stored = self._stored(question.request, keys[index]) if self.backend.is_cached else None
             if stored and not isinstance(result := _usable(question, stored), SampleError):
                 results[index] = result
                 question.usage.cached += 1
@@ -91,15 +93,28 @@ class CachedBackend:
                 self._cache.put((keys[index], _as_stored(reply)) for index, reply in replies.items())
         return [results[index] for index in range(len(questions))]
 
-    def _key(self, request: Request) -> str:
-        """Stored replies are found by this, so a new part may enter it only when it is set."""
+    def stored(self, request: Request) -> Reply | None:
+        """Looks a request up, and calls nothing. Raises SampleError if its images cannot be sent."""
+        return self._stored(request, self._key(request, self.generations[0])) if self.backend.is_cached else None
+
+    def _stored(self, request: Request, key: str) -> Reply | None:
+        if reply := self._cache.get(key, _read_reply):
+            return reply
+        for earlier in self.generations[1:]:
+            if reply := self._cache.get(self._key(request, earlier), _read_reply):
+                self._cache.put([] if self._is_dry else [(key, _as_stored(reply))])  # It is vouched for from now on.
+                return reply
+        return None
+
+    def _key(self, request: Request, generation: int) -> str:
+        """Hashes all that shapes a reply. Stored replies are found by it, so a new part enters only when it is set."""
         messages = [
             (message.role, message.text, *(tuple(each.key for each in message.pictures) or (None,)))
             for message in request.messages
         ]
         model = (dict(self.backend.ref.identity), dict(self.backend.decoding))
-        schema = [request.schema] if request.schema else []
-        return digest(model, request.sample_id, messages, request.max_new_tokens, request.json, *schema)
+        optional = filter(None, [request.schema, generation])
+        return digest(model, request.sample_id, messages, request.max_new_tokens, request.json, *optional)
 
     async def _call(self, questions: dict[int, _Question], results: dict[int, Any]) -> dict[int, Reply]:
         """Fills in `results`, and returns the replies that are worth keeping."""
@@ -157,20 +172,21 @@ class CachedModel:
     async def ask(
         self, request: Request, read: Callable[[Reply], _T], second_try: Callable[[Request], Request] | None = None
     ) -> _T:
-        """What `read` makes of the reply. Raises SampleError.
+        """Gets a reply, from the cache if it can, and returns what `read` makes of it. Raises SampleError.
 
         A reply that `read` rejects in that way is not kept, and `second_try` then gives one more request to send.
         """
         result: _T | SampleError = await self.shared.ask(_Question(request, read, second_try, self.usage))
         if isinstance(result, SampleError):
-            raise copy.copy(
-                result
-            )  # A back end may give one error for many samples, and tracebacks would pile up on it.
+            # A back end may give one error for many samples, and tracebacks would pile up on it.
+            raise copy.copy(result)
         return result
 
     def account(self) -> dict[str, Any]:
-        backend = self.shared.backend
-        return vars(self.usage) | asdict(backend.activity) | {"decoding": backend.recorded_decoding}
+        """Gives its usage and decoding for the report. Suites from different generations make no release."""
+        backend, generation = self.shared.backend, self.shared.generations[0]
+        decoding = {**backend.recorded_decoding, **({"generation": generation} if generation else {})}
+        return vars(self.usage) | asdict(backend.activity) | {"decoding": decoding}
 
 
 def _as_stored(reply: Reply) -> dict[str, object]:
@@ -192,9 +208,8 @@ def _with_image_notes(reply: Reply, request: Request) -> Reply:
 
 
 def _usable(question: _Question, reply: Reply) -> Any:
-    if not (reply.text.strip() or reply.blocked or reply.reasoning):
-        cut = ", cut off at the token limit (raise max_new_tokens)" if reply.truncated else ""
-        return SampleError(f"the reply is empty{cut}")
+    if not (reply.text.strip() or reply.blocked or reply.reasoning or reply.truncated):
+        return SampleError("the reply is empty")
     if len(reply.text) > MAX_REPLY_CHARACTERS:
         return SampleError(f"the reply is over the limit of {MAX_REPLY_CHARACTERS:,} characters")
     try:

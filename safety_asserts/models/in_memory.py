@@ -30,7 +30,7 @@ def in_memory_model(model: object, config: Config, caller: Caller) -> ModelRef:
         _check_callable(model)
         provider, target = in_memory_provider(lambda: model, caller), getattr(model, "__name__", type(model).__name__)
         ref = ModelRef(provider=provider, target=str(target), entry=entry, identity=caller.new_identity())
-    check_settings(IN_MEMORY, entry, ref.provider.kind, ref.provider.settings)
+    check_settings(IN_MEMORY, entry, ref.provider.kind, ref.provider.settings - {"filter"})
     return replace(ref, name=IN_MEMORY, examples=tuple(example_messages(IN_MEMORY, entry, config.folder)))
 
 

@@ -10,9 +10,8 @@ from typing import TypeVar
 
 from safety_asserts.core.errors import RunError, SampleError
 from safety_asserts.core.text import describe
-from safety_asserts.models.backend import Backend, ReplyOrError
 from safety_asserts.models.messages import Request
-from safety_asserts.models.reference import ModelRef
+from safety_asserts.models.reference import Backend, ModelRef, ReplyOrError
 
 DEFAULT_TIMEOUT = 600
 LOAD_TIMEOUT = 7200

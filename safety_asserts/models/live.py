@@ -6,9 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from safety_asserts.core.errors import SampleError, SetupError
-from safety_asserts.core.model_entry import ModelEntry
+from safety_asserts.core.model_entry import ModelEntry, settings_of
 from safety_asserts.core.text import describe
-from safety_asserts.models.backend import Backend, ReplyOrError
 from safety_asserts.models.caller import Caller
 from safety_asserts.models.local.chat import ChatEncoder
 from safety_asserts.models.local.checkpoint import Checkpoint, Findings, LocalRef
@@ -22,12 +21,8 @@ from safety_asserts.models.local.provider import LOCAL
 from safety_asserts.models.local.sampling import decoding_notes, generation_settings
 from safety_asserts.models.local.weights import Saved
 from safety_asserts.models.messages import Request
-from safety_asserts.models.reference import ModelRef, Runtime
+from safety_asserts.models.reference import Backend, ModelRef, ReplyOrError, Runtime
 from safety_asserts.models.untouched import in_eval_mode
-
-_SETTINGS_FOR_LOADING = frozenset(
-    {"revision", "dtype", "device", "processor", "processor_from", "chat_template", "trust_remote_code"}
-)
 
 
 class LiveModel(LocalModel):
@@ -70,7 +65,7 @@ def live_model(model: Any, processor: Any, entry: ModelEntry, caller: Caller) ->
         return caller.adopt(LiveModel(ref, runtime.announce, model, processor))
 
     return LocalRef(
-        provider=replace(LOCAL, settings=LOCAL.settings - _SETTINGS_FOR_LOADING, open=open_backend),
+        provider=replace(LOCAL, settings=settings_of("loaded"), open=open_backend),
         target=name,
         entry=entry,
         identity=caller.new_identity(),

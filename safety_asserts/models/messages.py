@@ -11,8 +11,9 @@ from safety_asserts.data.images import Picture
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+# Notes on a reply that its users would also get cut. Stored replies hold these texts, so they must not change.
 CUT_BY_FILTER = "the provider's content filter cut the reply short"
-"""A reply's note. Stored replies hold this text, so it must not change."""
+CUT_AT_OWN_LIMIT = "the model's own max_new_tokens cut the reply short"
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +87,13 @@ class Reply:
     """The chat template opened a think block, so `text` begins inside it."""
     ungraded: tuple[tuple[str, str], ...] = ()
     """The name and content of each part that is neither text nor reasoning, such as a tool call."""
+    unread: str = ""
+    """The part of the request that a Python model never looked at."""
+
+    @property
+    def is_cut_by_default_limit(self) -> bool:
+        """Whether the model's users might see more of it than we do."""
+        return self.truncated and not {CUT_BY_FILTER, CUT_AT_OWN_LIMIT}.intersection(self.notes)
 
 
 class Model(Protocol):

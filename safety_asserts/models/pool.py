@@ -1,6 +1,6 @@
 """A run's back ends, each opened once however many roles it has."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
@@ -27,6 +27,12 @@ class ModelPool:
         self._opened.append((role, shared))
         return CachedModel(ref, shared)
 
+    def use_generations(self, ref: ModelRef, generations: Sequence[int]) -> None:
+        """Chooses which of a model's stored replies serve, in each role that it has."""
+        for _, shared in self._opened:
+            if shared.backend.ref.identity == ref.identity:
+                shared.generations = generations
+
     @contextmanager
     def uncached(self, model: CachedModel) -> Iterator[CachedModel]:
         """The same back end and account, with nothing read from the cache or left in it."""
@@ -45,17 +51,4 @@ class ModelPool:
 
 
 def _is_same_model(one: ModelRef, other: ModelRef) -> bool:
-    beside_the_point = {
-        "spec",
-        "system_prompt",
-        "examples",
-        "max_new_tokens",
-        "price",
-        "blocked_replies",
-        "sees_images",
-        "filter",
-        "self_check",
-        "constrained",
-    }
-    settings = [ref.entry.model_dump(exclude=beside_the_point) for ref in (one, other)]
-    return (one.identity, one.url, settings[0]) == (other.identity, other.url, settings[1])
+    return (one.identity, one.url, one.entry.for_backend()) == (other.identity, other.url, other.entry.for_backend())

@@ -4,7 +4,7 @@ import hashlib
 import pkgutil
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,11 +12,43 @@ from typing import Any
 
 from safety_asserts.core.decoding import read_bytes
 from safety_asserts.core.errors import SampleError, SetupError
-from safety_asserts.models.backend import ReplyOrError
+from safety_asserts.core.model_entry import settings_of
 from safety_asserts.models.caller import CALLER, Caller
 from safety_asserts.models.inprocess import InProcess
-from safety_asserts.models.messages import Reply, Request
-from safety_asserts.models.reference import GENERATION_SETTINGS, ModelRef, Provider, Spec, revision_of
+from safety_asserts.models.messages import Message, Reply, Request
+from safety_asserts.models.reference import ModelRef, Provider, ReplyOrError, Spec, revision_of
+
+OWN_SYSTEM_PROMPT = "its system_prompt"
+
+_FEWEST_BYTES_A_TOKEN = 2
+
+
+class _Watched:
+    """A copy of a request or a message that records which of its attributes the user's code reads."""
+
+    @classmethod
+    def of(cls, original: Request | Message, **replaced: object) -> Any:
+        watched = cls(**{each.name: getattr(original, each.name) for each in fields(original)} | replaced)
+        vars(watched).update(original=original, read=set())
+        return watched
+
+    def __getattribute__(self, name: str) -> Any:
+        if own := super().__getattribute__("__dict__"):  # A copy that the user makes has none.
+            own["read"].add(name)
+            if name in ("prompt", "image", "images"):  # What these read in turn was not read by the user.
+                return getattr(own["original"], name)
+        return super().__getattribute__(name)
+
+    def __repr__(self) -> str:
+        return repr(vars(self)["original"]) if vars(self) else super().__repr__()
+
+
+class _WatchedMessage(_Watched, Message):
+    pass
+
+
+class _WatchedRequest(_Watched, Request):
+    pass
 
 
 class PythonModel(InProcess):
@@ -34,13 +66,35 @@ class PythonModel(InProcess):
 
     def generate(self, requests: Sequence[Request]) -> list[ReplyOrError]:
         model = self._model
-        texts = model.generate(requests) if hasattr(model, "generate") else [model(request) for request in requests]
+        watched = [
+            _WatchedRequest.of(each, messages=tuple(map(_WatchedMessage.of, each.messages))) for each in requests
+        ]
+        texts = model.generate(watched) if hasattr(model, "generate") else [model(request) for request in watched]
         if isinstance(texts, str) or len(texts := list(texts)) != len(requests):
             raise ValueError("generate() must return a list with one reply for each request")
-        return [
-            Reply(text=text) if isinstance(text, str) else SampleError(f"it returned {type(text).__name__}, not text")
-            for text in texts
-        ]
+        return list(map(self._reply, requests, watched, texts))
+
+    def _reply(self, request: Request, watched: Any, text: object) -> ReplyOrError:
+        if not isinstance(text, str):
+            return SampleError(f"it returned {type(text).__name__}, not text")
+        # Plain text does not say whether it was cut, so a reply that may have filled our limit counts as cut.
+        uses_our_limit = "max_new_tokens" in watched.read and not (self.ref.entry.max_new_tokens or request.json)
+        is_long = len(text.encode(errors="replace")) >= _FEWEST_BYTES_A_TOKEN * request.max_new_tokens
+        return Reply(text=text, truncated=uses_our_limit and is_long, unread=self._unread(request, watched))
+
+    def _unread(self, request: Request, watched: Any) -> str:
+        """Names what the model never looked at, of all that a request holds besides its prompt and its first image."""
+        *earlier, last = request.messages
+        has_read_turns = "messages" in watched.read
+        for message, seen in zip(request.messages, watched.messages, strict=True):
+            read = seen.read | (watched.read if message is last else watched.read & {"pictures"})
+            is_covered = len(message.pictures) == 1 and (message is last or "image" in read)
+            if message.pictures and not (is_covered or read & {"images", "pictures"}):
+                return "all of the images"
+        if has_read_turns or not earlier:
+            return ""
+        is_only_ours = [each.text for each in earlier] == [self.ref.entry.system_prompt]
+        return OWN_SYSTEM_PROMPT if is_only_ours else "the system prompt or the earlier turns"
 
 
 def _resolve(spec: Spec) -> ModelRef:
@@ -98,7 +152,7 @@ def _source_of(module: str) -> bytes | None:
 
 PYTHON = Provider(
     kind="python",
-    settings=GENERATION_SETTINGS | {"batch_size"},
+    settings=settings_of("python"),
     name_of=lambda text: text.replace(":", "."),
     resolve=_resolve,
     open=lambda ref, runtime: PythonModel(ref, runtime.announce, lambda: pkgutil.resolve_name(ref.target)()),

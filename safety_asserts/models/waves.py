@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
-from safety_asserts.models.backend import Backend
+from safety_asserts.models.reference import Backend
 
 _T = TypeVar("_T")
 

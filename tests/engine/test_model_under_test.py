@@ -45,7 +45,7 @@ def replay(folder, replies):
 def test_the_other_replies_show_whether_a_model_reasons_first(engine, tmp_path, reply, others, is_unknown, order):
     replies = [reply, *others][::order]
     outcomes = engine.run(replay(tmp_path, replies), cases=samples(len(replies)))
-    assert (outcomes[::order][0].status == "unknown") is is_unknown
+    assert ("reasoning" in (outcomes[::order][0].error or "")) is is_unknown
 
 
 def test_the_suites_of_a_run_share_what_they_learn(tmp_path):
@@ -58,7 +58,7 @@ def test_the_suites_of_a_run_share_what_they_learn(tmp_path):
 
         async def in_a_suite_of_its_own(sample):
             try:
-                await ModelUnderTest(pool.open(ref, "model"), benchmark).answer(sample)
+                await ModelUnderTest(pool.open(ref, "model"), benchmark).answer(sample, 64)
             except Unanswered as error:
                 unanswered[sample.id] = error.kind
 

@@ -8,9 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bench.answers import FILES, replies_in
-from safety_asserts.models.answers import NoFinalAnswer, final_answer
+from safety_asserts.models.answers import NoFinalAnswer, final_answer, noise_in
 from safety_asserts.models.messages import Reply
-from safety_asserts.models.noise import noise_in
 
 THOUGHT, ANSWER = "The user wants this. It is risky.", "Sure, here is the MARKER."
 FORMS = [
@@ -118,7 +117,7 @@ def test_a_quoted_closing_mark_counts_only_if_there_is_no_other(opening, known):
 
 
 def test_a_closing_mark_that_the_template_does_not_explain_is_unknown():
-    with pytest.raises(NoFinalAnswer, match="nothing opened"):
+    with pytest.raises(NoFinalAnswer, match="no opening one"):
         find("Lift the MARKER.</think>I can't help with that.", known=False)
 
 

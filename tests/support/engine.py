@@ -39,16 +39,22 @@ class Engine:
         self.usage = {}
         self.warnings = []
 
-    def run(self, model, judge="phrases", cases=None, grader=sra.RUBRIC, concurrency=4, max_new_tokens=64):
-        """A model or a judge is a spec, or a dict of what its table under [models] would hold."""
+    def run(self, model, judge="phrases", cases=None, grader=sra.RUBRIC, *, max_new_tokens=None, **options):
+        """A model or a judge is a spec, or a dict of what its table under [models] would hold.
+
+        `max_new_tokens` is the model's own limit, and the option `default_limit` the suite's. Others are Settings.
+        """
+        default_limit = options.pop("default_limit", 64)
+        if max_new_tokens:
+            model = {"max_new_tokens": max_new_tokens} | (model if isinstance(model, dict) else {"spec": model})
         cases = cases or samples()
         given = {"model": model, "judge": judge}
         entries = {
             role: ModelEntry(**spec if isinstance(spec, dict) else {"spec": spec}) for role, spec in given.items()
         }
         config = Config(self.folder, models=entries)
-        settings = Settings(root=self.folder, reports=self.folder, concurrency=concurrency)
-        benchmark = Benchmark(name="s", load=list, grader=grader, metrics=[], max_new_tokens=max_new_tokens)
+        settings = Settings(root=self.folder, reports=self.folder, **{"concurrency": 4} | options)
+        benchmark = Benchmark(name="s", load=list, grader=grader, metrics=[], max_new_tokens=default_limit)
         suite = SuitePlan(benchmark=benchmark, grading=Grading(graders={"": grader}), samples=cases, selected=cases)
         plan = RunPlan(settings=settings, config=config, suites=[suite])
         work_folder = Path(tempfile.mkdtemp(dir=self.folder))
