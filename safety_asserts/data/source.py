@@ -63,6 +63,7 @@ class Source:
         path = self._scratch / f"{digest(key)[:24]}{suffix}"
         try:
             if not path.exists():
+                self._scratch.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # It holds users' own images.
                 write_atomically(path, [make()])
         except OSError as error:
             cause = f"Images cannot be written to {self._scratch}: {error.strerror}."
