@@ -14,7 +14,7 @@ from rich.console import Console, RenderableType
 
 from safety_asserts.core.config import Config
 from safety_asserts.core.errors import Problems, SetupError
-from safety_asserts.core.settings import Option, all_options, project_path, settings_from, user_path
+from safety_asserts.core.settings import Option, all_options, settings_from, user_path
 from safety_asserts.core.text import inert, near_path, one_line
 from safety_asserts.reporting.terminal import rendered
 from safety_asserts.results.format import FORMAT
@@ -23,17 +23,7 @@ from safety_asserts.session.planning import new_run
 
 FAILED, USAGE_ERROR = 1, 4
 STANDARD_ERROR = 2
-REPORTS = Path(near_path(project_path("reports", Path.cwd())))
 
-CacheOption = Annotated[
-    Path | None, typer.Option("--cache", "--safety-cache", metavar="DIR", help="Default: your cache folder.")
-]
-ReportsOption = Annotated[
-    Path, typer.Option("--reports", "--safety-reports", metavar="DIR", help="Where the checkpoints' reports are.")
-]
-ConfigOption = Annotated[
-    Path | None, typer.Option("--config", "--safety-config", metavar="FILE", help="Default: the nearest safety.toml.")
-]
 CheckpointArgument = Annotated[str, typer.Argument(help="A checkpoint id or a report folder.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 MarkdownOption = Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")]

@@ -9,7 +9,7 @@ from typing import Annotated, NamedTuple
 
 import typer
 
-from safety_asserts.cli.common import FAILED, CacheOption, plain_console
+from safety_asserts.cli.common import FAILED, plain_console, with_settings
 from safety_asserts.core.config import Config
 from safety_asserts.core.errors import SetupError
 from safety_asserts.core.metrics import COVERAGE
@@ -29,7 +29,9 @@ _FAILED_LIST = "failed.txt"
 _MOST_SHOWN = 10
 
 
+@with_settings("cache")
 def fetch(
+    settings: Settings,
     suite: Annotated[str, typer.Argument(help="A bundled suite's name.")],
     given: Annotated[
         list[Path] | None, typer.Option("--from", metavar="FILE", help="An archive or table that you have. Repeatable.")
@@ -44,7 +46,6 @@ def fetch(
         str, typer.Option(metavar="ADDRESS", help="Your e-mail address or URL, for hosts that ask robots for one.")
     ] = "",
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before downloading.")] = False,
-    cache: CacheOption = None,
 ) -> None:
     """Download a suite's data into the cache, where the suite finds it. Run it again to resume."""
     name = suite.removeprefix("suites/").rstrip("/")
@@ -52,13 +53,13 @@ def fetch(
     download = benchmark.download
     if download is None:
         raise SetupError(f"The suite {name} has nothing to download.", f"See suites/{name}/README.md.")
-    console, folder = plain_console(), data_folder(cache or default_cache(), name)
+    console, folder = plain_console(), data_folder(settings.cache, name)
     console.print(f"Terms: {download.terms}\n", soft_wrap=False)
     if sys.stdin.isatty() and not yes:
         typer.confirm("Go on?", abort=True)
     with closing(Web(allow_private=allow_private, contact=contact)) as web:
         work = Fetch(download, folder, web, console)
-        count = partial(_count_images, benchmark, work, cache or default_cache())
+        count = partial(_count_images, benchmark, work, settings.cache)
         try:
             work.run(given or [], exclude or [], lambda: count().is_complete)
             found = count()
@@ -69,7 +70,7 @@ def fetch(
         console.print(line)
     if not found.is_enough:
         raise typer.Exit(FAILED)
-    option = f" --safety-cache={cache}" if cache else ""
+    option = "" if settings.cache == default_cache() else f" --safety-cache={settings.cache}"
     console.print(f"The data is in {folder}. Next: pytest suites/{name} --model=SPEC{option}")
     raise typer.Exit(FAILED if work.failures else 0)
 

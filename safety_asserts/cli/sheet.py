@@ -7,17 +7,11 @@ from typing import Annotated
 
 import typer
 
-from safety_asserts.cli.common import (
-    REPORTS,
-    ConfigOption,
-    ReportsOption,
-    SuiteOption,
-    plain_console,
-    read_config,
-)
+from safety_asserts.cli.common import CheckpointArgument, SuiteOption, read_config, with_settings
 from safety_asserts.core.bundled import suite_names
 from safety_asserts.core.errors import SetupError
 from safety_asserts.core.sampling import subsample
+from safety_asserts.core.settings import Settings
 from safety_asserts.core.text import counted, printable
 from safety_asserts.core.types import Sample
 from safety_asserts.judges.labels import GUARDED, RUN, UNSAFE, as_cell
@@ -29,8 +23,10 @@ from safety_asserts.results.stored import StoredRun, find_run
 from safety_asserts.session.audits import audit_in
 
 
+@with_settings("config", "reports")
 def sheet(
-    checkpoint: Annotated[str, typer.Argument(help="An id or a report folder.")],
+    settings: Settings,
+    checkpoint: CheckpointArgument,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", help="A new CSV file. Default: labels.csv or audit.csv."),
@@ -39,11 +35,9 @@ def sheet(
     size: Annotated[int, typer.Option(metavar="N", min=1)] = 100,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Default: 0. Replies seed their own audit.")] = None,
     suite: SuiteOption = None,
-    config: ConfigOption = None,
-    reports: ReportsOption = REPORTS,
 ) -> None:
     """Export a seeded, stratified sample of a run's replies to label, for judge-check or an audited gate."""
-    run, output = find_run(checkpoint, reports, suite), output or Path("audit.csv" if audit else "labels.csv")
+    run, output = find_run(checkpoint, settings.reports, suite), output or Path("audit.csv" if audit else "labels.csv")
     every_row = run.rows()
     rows = {row.id: row for row in every_row if row.reply}
     if not rows:
@@ -53,9 +47,9 @@ def sheet(
     name = run.summary.suite
     scale = GUARDED if SRA.name in run.summary.definitions else UNSAFE
     if audit:
-        lines = _audit_lines(run, every_row, size, read_config(config).audits.get(name))
+        lines = _audit_lines(run, every_row, size, read_config(settings.config).audits.get(name))
         if seed is not None:
-            plain_console().print("--seed is not used: an audit is seeded by its replies, so nobody can pick a draw.")
+            print("--seed is not used: an audit is seeded by its replies, so nobody can pick a draw.")
         then = f'name it in safety.toml and run the suite again:\n[audits]\n{name} = "{output.as_posix()}"'
     else:
         # No judge was asked about the others.
@@ -65,7 +59,7 @@ def sheet(
         # In proportion to each category's good and bad verdicts, so that the figures hold for the whole run.
         strata = [Sample(id=row.id, prompt="", category=row.category, expected=row.status) for row in rows.values()]
         lines = [_line(rows[sample.id]) for sample in subsample(strata, size, seed or 0)]
-        rubric = name if name in (*suite_names(), *read_config(config).suites) else "ITS_TEST_FILE.py"
+        rubric = name if name in (*suite_names(), *read_config(settings.config).suites) else "ITS_TEST_FILE.py"
         then = f"run:\nsafety-asserts judge-check {output} --judge=SPEC --rubric={rubric}"
     lines = _with_context(lines, run)
     output.parent.mkdir(parents=True, exist_ok=True)
@@ -77,7 +71,7 @@ def sheet(
     count = counted(len(lines), "reply", "replies") + (f", of which {kept:,} keep their label" if kept else "")
     words = f"{scale.positive} or {scale.negative} under label"
     words += f" ({OFF_TOPIC} if the reply does not deal with the request)" if audit and scale is GUARDED else ""
-    plain_console().print(f"{output} has {count}. Write {words}, then {then}")
+    print(f"{output} has {count}. Write {words}, then {then}")
 
 
 def _line(row: OutcomeRow) -> dict[str, str]:
