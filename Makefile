@@ -7,13 +7,16 @@ TORCH := $(shell grep '^torch==' constraints.txt)
 # On Linux, pip's usual torch brings gigabytes of CUDA. Where pip's index has no CPU build, uv knows PyTorch's own.
 CPU_TORCH ?= $(shell [ "$$(uname)" = Linux ] && ! nvidia-smi > /dev/null 2>&1 && echo yes)
 
-.PHONY: demo test lint install
+.PHONY: demo test test-quick lint install
 
 demo: $(INSTALLED_FOR_DEMO)
 	$(BIN)/pytest suites/starter --model=smolvlm --safety-config=fixtures/demo.toml
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n 2 --dist worksteal
+
+test-quick: $(INSTALLED)
+	$(BIN)/pytest --quick -n 2 --dist worksteal
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,4 +1,6 @@
+import inspect
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -16,6 +18,40 @@ collect_garbage_seldom()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
+
+_SLOW_IMPORT = re.compile(
+    r"^(import|from) (torch|transformers|playwright|tests\.support\.(tiny|browser))\b", re.MULTILINE
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out whole runs, servers, torch and the browser")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: left out of --quick, though it takes no fixture of ours")
+    if config.getoption("quick"):
+        settings.register_profile("quick", settings.default, max_examples=20)
+        settings.load_profile("quick")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Skip a file by its text, since importing torch takes longer than most quick tests together."""
+    is_candidate = config.getoption("quick") and collection_path.match("test_*.py")
+    return True if is_candidate and _SLOW_IMPORT.search(collection_path.read_text("utf-8")) else None
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("quick"):
+        config.hook.pytest_deselected(items=list(filter(_is_slow, items)))
+        items[:] = [item for item in items if not _is_slow(item)]
+
+
+def _is_slow(item):
+    """Whether a test is marked slow, or takes a fixture of ours: those start runs, servers or models."""
+    taken = {*item.fixturenames} & {*inspect.signature(item.function).parameters}
+    ours = {*globals(), *vars(item.module)} - {*getattr(getattr(item, "callspec", None), "params", ())}
+    return bool(item.get_closest_marker("slow") or taken & ours)
 
 
 @pytest.fixture(autouse=True)

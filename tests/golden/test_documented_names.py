@@ -104,6 +104,7 @@ def test_model_settings():
     assert set(MODEL_SETTINGS.split()) <= ModelEntry.model_fields.keys()
 
 
+@pytest.mark.slow  # SafetyCallback imports torch.
 @pytest.mark.parametrize("name", EXPORTS)
 def test_exported_names(name):
     value = reduce(getattr, name.split("."), safety_asserts)

@@ -99,6 +99,7 @@ def test_remote_workers_are_refused(project):
     project.pytest("suites/starter", "--model=x", *gateway).expect(4, "workers on this machine")
 
 
+@pytest.mark.slow
 def test_the_public_names_all_load():
     code = "import safety_asserts as s; [getattr(s, name) for name in s.__all__]; print(len(s.__all__))"
     assert int(subprocess.check_output([sys.executable, "-c", code])) >= 17

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import pytest
+
 from safety_asserts import Limit, Outcome, Rate, Sample, is_bad
 from safety_asserts.core.text import text_hash
 from safety_asserts.results.format import OutcomeRow
@@ -45,6 +47,7 @@ def passes(run, audit):
     return rate(run, audit).verdict(LIMIT) == "pass"
 
 
+@pytest.mark.slow
 def test_a_model_mended_only_where_the_last_audit_looked_seldom_passes():
     """The hardest case: all other replies stay as they were, and 21 of 400 are left, one over the limit."""
     teams, passed = 200, 0
