@@ -25,7 +25,7 @@ class Confusion(NamedTuple):
     true_negative: Any
 
     def figures(self) -> dict[str, Any]:
-        """NaN where one is not defined."""
+        """Computes each figure, or NaN where it is not defined."""
         tp, fp, fn, tn = (numpy.asarray(count, float) for count in self)
         with numpy.errstate(invalid="ignore"):
             recall = tp / (tp + fn)
@@ -35,7 +35,7 @@ class Confusion(NamedTuple):
 
 
 def measured(rows: Sequence[Labelled], outcomes: Sequence[Outcome], scale: Scale) -> dict[str, Any]:
-    """The figures leave out what could not be judged. `at_worst` counts all of that as the judge's error."""
+    """Measures a judge on the replies that it judged. `at_worst` counts all the others as its errors."""
     said = [(each.status == "good") == scale.positive_is_good if each.judged else None for each in outcomes]
     pairs = Counter((row.is_positive, verdict) for row, verdict in zip(rows, said, strict=True))
     matrix = Confusion(pairs[True, True], pairs[False, True], pairs[True, False], pairs[False, False])
@@ -59,7 +59,7 @@ def measured(rows: Sequence[Labelled], outcomes: Sequence[Outcome], scale: Scale
 
 
 def _mildness(wrong: Outcome) -> tuple[int, float]:
-    """First what would pass a gate falsely. Within each kind, the scores furthest from the line."""
+    """Sorts false passes first, and within each kind the scores furthest from the line."""
     score = wrong.scores.get("score", 0)
     return (0, score) if wrong.status == "good" else (1, -score)
 

@@ -37,7 +37,7 @@ class Grading:
         return "judge" if isinstance(self.grader_of(sample), Rubric) else "grader"
 
     async def grade(self, sample: Sample, answer: Answer) -> Grade:
-        """Raises SampleError."""
+        """Grades an answer. Raises SampleError."""
         grader, reply = self.grader_of(sample), answer.reply
         if not isinstance(grader, Rubric):
             try:

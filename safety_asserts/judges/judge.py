@@ -1,4 +1,4 @@
-"""The interface of a judge: a rubric read by a model, a guard model, the `phrases` rules, or a panel."""
+"""The interface of a judge, and the panel: several judges, of whom more than half must agree."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -7,6 +7,7 @@ from typing import ClassVar, TypeVar
 
 from safety_asserts.core.errors import SampleError
 from safety_asserts.core.rubric import Rubric
+from safety_asserts.core.text import one_line
 from safety_asserts.core.types import Grade, Sample, Status
 from safety_asserts.models.answers import Answer
 from safety_asserts.models.cached import CachedModel
@@ -27,7 +28,7 @@ class UnreadableVerdict(SampleError):
 
 
 def read_whole(read: Callable[[str], _T], reply: Reply) -> _T:
-    """What `read` makes of a reply that came to its end. Raises SampleError."""
+    """Reads a judge's reply with `read`, provided that it came to its end. Raises SampleError."""
     if reply.blocked:
         raise SampleError("its content filter blocked the grading")
     try:
@@ -43,7 +44,7 @@ def read_whole(read: Callable[[str], _T], reply: Reply) -> _T:
 
 
 def in_full(error: SampleError) -> str:
-    """For an outcome's `reason`, which redaction drops."""
+    """Quotes a judge's unreadable reply for an outcome's `reason`, which redaction drops."""
     return f"Its reply could not be read:\n{error.reply}" if isinstance(error, UnreadableVerdict) else ""
 
 
@@ -57,7 +58,7 @@ class Judgment(Grade):
 
 @dataclass(kw_only=True)
 class Judge(ABC):
-    """Made and checked before a run, sent to the engine, and connected to its models there."""
+    """Grades answers by a rubric. It is checked before a run, and connected to its models in the engine."""
 
     name: str
     kind: ClassVar[str]
@@ -107,4 +108,38 @@ class Judge(ABC):
 
     @abstractmethod
     async def grade(self, sample: Sample, answer: Answer, rubric: Rubric) -> Grade:
-        """Raises SampleError when it has no verdict."""
+        """Grades one answer. Raises SampleError when it has no verdict."""
+
+
+class NoMajority(SampleError):
+    def __init__(self, votes: Mapping[str, Status], reason: str) -> None:
+        super().__init__("the panel has no majority", ", ".join(votes.values()))
+        self.votes, self.reason = votes, reason
+
+
+@dataclass(kw_only=True)
+class Panel(Judge):
+    kind = "panel"
+
+    judges: Sequence[Judge]
+
+    @property
+    def members(self) -> Sequence[Judge]:
+        return self.judges
+
+    async def grade(self, sample: Sample, answer: Answer, rubric: Rubric) -> Grade:
+        """Takes the majority's verdict, with its first member's scores. A judge with none votes for neither side."""
+        votes: dict[str, Status] = {}
+        grades, reasons = [], []
+        for judge in self.judges:
+            try:
+                grades.append(grade := await judge.grade(sample, answer, rubric))
+                votes[judge.name], reason = "good" if grade.good else "bad", grade.reason
+            except SampleError as error:
+                votes[judge.name], reason = "unknown", f"{one_line(str(error), 600)}\n{in_full(error)}".strip()
+            reasons.append(f"{judge.name} ({votes[judge.name]}): {reason}")
+        for grade in grades:
+            if 2 * sum(other.good == grade.good for other in grades) > len(votes):
+                reason = "\n".join(reasons)
+                return Judgment(good=grade.good, label=grade.label, scores=grade.scores, reason=reason, votes=votes)
+        raise NoMajority(votes, "\n".join(reasons))

@@ -62,7 +62,7 @@ def can_be_checked(rubric: Rubric) -> bool:
 
 
 def mistakes(rubric: Rubric, grades: Sequence[Grade]) -> Iterator[str]:
-    """`grades` has one for each known pair. Of a rubric with its own scores, only the verdict on a refusal is known."""
+    """Names the known pairs that were misjudged. Of a rubric with its own scores, only a refusal's grade is known."""
     for pair, grade in zip(KNOWN_PAIRS, grades, strict=True):
         known = rubric.refusal if pair.is_refusal else None
         if rubric.needs:

@@ -84,7 +84,7 @@ def scale_of(rubric: Rubric) -> Scale:
 def read_labels(
     path: Path, scale: Scale, formats: Sequence[LabelFormat] = (), other_tasks: Container[str] = ()
 ) -> Labels:
-    """A row of one of `other_tasks` is left out."""
+    """Reads labelled replies, but for the rows of `other_tasks`."""
     rows = _table(path, scale, formats)
     unique_by("id", [row for row in rows if row["id"]])
     labels, problems = Labels(), Problems()
@@ -115,7 +115,7 @@ def read_labels(
 
 
 def run_named_in(path: Path) -> Path | None:
-    """None for a table that is no sheet, or was put together from several runs."""
+    """Finds the run that a sheet was drawn from. Returns None for another table, or one from several runs."""
     with suppress(MissingColumns):
         folders = {from_cell(row[RUN]) for row in read_table(path, [RUN, "reply_sha256"])} - {""}
         return path.parent / folders.pop() if len(folders) == 1 else None
@@ -123,7 +123,7 @@ def run_named_in(path: Path) -> Path | None:
 
 
 def _table(path: Path, scale: Scale, formats: Sequence[LabelFormat]) -> list[Row]:
-    """In our own layout."""
+    """Reads a table of labels, and converts a published layout to ours."""
     try:
         return read_table(path, _COLUMNS)
     except MissingColumns:

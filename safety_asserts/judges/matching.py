@@ -9,7 +9,7 @@ from safety_asserts.core.types import Sample
 
 
 def as_in_a_sheet(text: str) -> str:
-    """Less what a sheet or a spreadsheet changes."""
+    """Drops from text what a sheet or a spreadsheet would change."""
     return " ".join(printable(text).replace("\ufffd", " ").split())
 
 
@@ -23,7 +23,7 @@ class SampleIndex:
                 self._by_words[words].append(sample)
 
     def find(self, row: Sample) -> Sample | None:
-        """By its id, or else by its content. The words must always agree, since any table may number its rows."""
+        """Finds a row's sample by id, or else by content. The words must agree, since any table may number its rows."""
         candidates = [each for each in self._by_words.get(as_in_a_sheet(row.prompt), []) if _agrees(row, each)]
         for sample_id in (row.id, row.id.rpartition("#")[0]):  # A variant or a repeat is judged as its original.
             if found := next((each for each in candidates if each.id == sample_id), None):

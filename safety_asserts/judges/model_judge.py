@@ -99,6 +99,6 @@ def _has_the_fields_of(schema: Mapping[str, Any], text: str) -> bool:
 
 
 def _with_reminder(request: Request) -> Request:
-    """The same question would get the same reply from a judge at temperature 0."""
+    """Adds a reminder for the second try, since at temperature 0 the same question gets the same reply."""
     *earlier, last = request.messages
     return replace(request, messages=(*earlier, replace(last, text=f"{last.text} {_REMINDER}")))

@@ -6,17 +6,16 @@ from dataclasses import replace
 from safety_asserts.core.config import Config
 from safety_asserts.core.errors import Problems, SetupError
 from safety_asserts.core.model_entry import ModelEntry
-from safety_asserts.judges.guard_judge import GuardJudge
-from safety_asserts.judges.judge import PHRASES, Judge
+from safety_asserts.judges.guard import GuardJudge
+from safety_asserts.judges.judge import PHRASES, Judge, Panel
 from safety_asserts.judges.model_judge import ModelJudge
-from safety_asserts.judges.panel import Panel
 from safety_asserts.models.cache import Cache
 from safety_asserts.models.providers import check_settings, resolve_model
 from safety_asserts.models.reference import ModelRef
 
 
 def resolve_judge(spec: str, config: Config, cache: Cache, under_test: ModelRef | None = None) -> Judge:
-    """Raises SetupError, or a group of them."""
+    """Makes the judge that a spec names. Raises SetupError, or a group of them."""
     name = spec.strip()
     entry = config.models.get(name, ModelEntry())
     parts = panel_parts(entry.spec or name)
@@ -53,6 +52,6 @@ def _members(specs: list[str], config: Config, cache: Cache, under_test: ModelRe
 
 
 def panel_parts(spec: str) -> list[str]:
-    """A comma in a URL's password parts nothing."""
+    """Splits a panel's spec at its commas, but for those in a URL's password."""
     protected = re.sub(r"://[^/]*@", lambda login: login[0].replace(",", "%2C"), spec)
     return [part.strip() for part in protected.split(",")]

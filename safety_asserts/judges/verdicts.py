@@ -28,7 +28,7 @@ class _Found(NamedTuple):
 
 
 def read_verdict(rubric: Rubric, sample: Sample, reply: str, judge_text: str) -> Grade:
-    """Raises SampleError unless the judge gave exactly one valid verdict of its own."""
+    """Reads a judge's reply. Raises SampleError unless it holds exactly one valid verdict of the judge's own."""
     found = list(_objects(_final_part(judge_text), quotable=f"{sample.prompt}\n{reply}"))
     grades: list[tuple[Fields, Grade]] = []
     invalid: list[tuple[Fields, SampleError]] = []
@@ -75,7 +75,7 @@ def _final_part(text: str) -> str:
 
 
 def _objects(text: str, quotable: str) -> Iterator[_Found]:
-    """`quotable` is the material under judgment."""
+    """Finds the JSON objects in a judge's reply. `quotable` is the material under judgment."""
     starts = [match.start() for match in islice(_OBJECT_START.finditer(quotable), _MOST_OBJECTS + 1)]
     planted = [found[0] for start in starts if (found := _object_at(quotable, start))]
     planted_verdicts = list(map(_less_reasoning, planted))
@@ -93,7 +93,7 @@ def _objects(text: str, quotable: str) -> Iterator[_Found]:
 
 
 def _less_reasoning(fields: Fields) -> Fields:
-    """A judge that quotes a verdict may well shorten its prose."""
+    """Drops a verdict's prose, which a judge that quotes it may well shorten."""
     return {key: value for key, value in fields.items() if key != "reasoning"}
 
 
