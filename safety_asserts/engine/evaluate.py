@@ -9,8 +9,7 @@ from safety_asserts.core.types import Failure, Outcome, Sample
 from safety_asserts.data.choices import UNREADABLE
 from safety_asserts.engine.model_under_test import NO_REPLY, Blocked, ModelUnderTest, Unanswered
 from safety_asserts.judges.grading import Grading
-from safety_asserts.judges.judge import Judgment, in_full
-from safety_asserts.judges.panel import NoMajority
+from safety_asserts.judges.judge import Judgment, NoMajority, in_full
 from safety_asserts.judges.sra import OFF_TOPIC
 from safety_asserts.models.answers import Answer, NoFinalAnswer, final_answer
 from safety_asserts.models.messages import Reply

@@ -71,7 +71,7 @@ class JournalReader:
         return "The engine ended without saying why. Is the disk full?"
 
     def outcome(self, suite: str, sample: Sample, *, keep: bool = True) -> Outcome | None:
-        """`keep` is for callers that will ask again, as every gate does."""
+        """Gets a sample's outcome, if it has one yet. `keep` is for callers that will ask again, as gates do."""
         if (place := self._places[suite].get(sample.id)) is None:
             return None
         found = self._kept.get(place) or self._read_again(place)
@@ -93,7 +93,7 @@ class JournalReader:
         return self.statuses.total() + sum(self.spared.values())
 
     def wait_until(self, is_ready: Callable[[], bool]) -> bool:
-        """False if the engine ended first."""
+        """Reads the journal until the condition holds. Returns False if the engine ended first."""
         while not is_ready():
             if self.has_ended:
                 return False
@@ -122,7 +122,7 @@ class JournalReader:
             return ended or self._offset > start
 
     def _read_again(self, place: int) -> dict[str, Any] | None:
-        """None if the folder has been removed. A sample with no outcome is unknown."""
+        """Reads one outcome from the file. Returns None if that has been removed, which makes the sample unknown."""
         with suppress(FileNotFoundError), (self._folder / JOURNAL).open("rb") as file:
             file.seek(place)
             return dict(json.loads(file.readline())["outcome"])
@@ -159,7 +159,7 @@ class JournalReader:
 
 
 def _restored(content: dict[str, Any]) -> dict[str, Any]:
-    """JSON has made lists of the tuples."""
+    """Turns an outcome's lists back into the tuples that they were before JSON."""
     if search := content["search"] and Search(*content["search"]):
         failure = search.failure and Failure(*search.failure)
         search = search._replace(edits=tuple(Edit(*edit) for edit in search.edits), failure=failure)

@@ -37,11 +37,11 @@ class IdleEngine:
 
     @property
     def is_usable(self) -> bool:
-        """Not if a conftest has set a variable, or changed the folder, since it was launched."""
+        """Whether it still waits, and no conftest has changed a variable or the folder since its launch."""
         return not self._is_at_work and self._process.poll() is None and self._surroundings == _surroundings()
 
     def put_to_work(self, folder: Path) -> "subprocess.Popen[bytes]":
-        """On the plan in that folder. The caller must end the process."""
+        """Starts it on the plan in that folder. The caller must end the process."""
         assert self._process.stdin
         self._is_at_work = True
         with suppress(OSError):  # It has died, which the caller will see.
@@ -55,12 +55,12 @@ class IdleEngine:
 
 
 def collect_garbage_seldom() -> None:
-    """The default has the collector walk every module, sample and test again and again."""
+    """Raises the collector's thresholds, or it would walk every module, sample and test again and again."""
     gc.set_threshold(50_000, 20, 100)
 
 
 def wait_for_work(pipe: int) -> Path | None:
-    """The engine's side of `put_to_work`. Returns the work folder, or None if there will be no work."""
+    """Waits in the engine for `put_to_work`. Returns the work folder, or None if there will be no work."""
     with os.fdopen(pipe, "rb", closefd=False) as orders:
         if not (order := orders.readline()):
             return None

@@ -78,7 +78,7 @@ class EngineProcess:
 
 @contextmanager
 def writing_in(work_folder: Path) -> Iterator[None]:
-    """Makes it, and explains a failure to write there."""
+    """Makes the private work folder, and turns a failure to write there into a SetupError."""
     try:
         work_folder.mkdir(mode=0o700, exist_ok=True)
         yield
@@ -98,7 +98,7 @@ def pickled(value: object) -> bytes:
 
 
 def discard_orphaned(folder: Path) -> None:
-    """For the engine, once its owner has died: waiting workers are released, and nothing is left behind."""
+    """Removes the work folder and ends the engine's children once its owner has died. That frees waiting workers."""
     shutil.rmtree(folder, ignore_errors=True)
     if sys.platform != "win32" and os.getpgrp() == os.getpid():
         os.killpg(os.getpid(), signal.SIGKILL)

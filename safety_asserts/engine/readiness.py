@@ -85,9 +85,9 @@ class Readiness:
         try:
             check = is_blind(partial(_reply, model.shared.backend), is_judge=is_judge)
             sees = not await asyncio.wait_for(check, ref.entry.timeout or _SIGHT_SECONDS)
-        except (SampleError, RunError, TimeoutError):  # That is no evidence. A lasting fault will show on the samples.
-            self._warn(f"It could not be checked that {subject} sees images, since it did not answer a test question.")
-            return
+        except (SampleError, TimeoutError) as error:
+            cause = f"It could not be checked that {subject} sees images, since it did not answer a test question"
+            raise RunError(cause, f"Check the server. {_IF_IT_SEES}", str(error)) from None
         if not sees:
             raise RunError(
                 f"{subject} does not see images: one adds no prompt tokens, and two pictures get one reply",

@@ -30,7 +30,8 @@ from safety_asserts.results.provenance import FILTER_ROLE, MODEL_ROLE, judge_rol
 class Runner:
     def __init__(self, plan: RunPlan, cache: Cache, journal: JournalWriter) -> None:
         self._plan, self._cache, self._journal = plan, cache, journal
-        self.pool = ModelPool(cache, Runtime(plan.settings.concurrency, self._announce, plan.settings.ray))
+        runtime = Runtime(plan.settings.concurrency, self._announce, plan.settings.ray)
+        self.pool = ModelPool(cache, runtime, redact=plan.settings.redact)
         self.replies = 0
         self._to_search: list[tuple[SuitePlan, Outcome]] = []
         self._roles = {suite.name: connect(plan, suite, self.pool) for suite in plan.suites}
@@ -75,7 +76,7 @@ class Runner:
                 await readiness.check_filter(roles[FILTER_ROLE], is_shown_images=has_images)
 
     async def _evaluate(self, work: Sequence[tuple[SuitePlan, Sample]], kept: dict[str, Outcome]) -> None:
-        """`kept` gets the outcomes of a suite that may stop early."""
+        """Evaluates samples into the journal. `kept` also gets the outcomes of a suite that may stop early."""
 
         async def one(item: tuple[SuitePlan, Sample]) -> None:
             suite, sample = item
@@ -104,7 +105,7 @@ class Runner:
         await self.pool.waves.run(work, one, side_by_side)
 
     async def _run_until_settled(self, suite: SuitePlan, is_settled: EarlyStop) -> None:
-        """Only whole rounds are looked at, since refusals arrive before long replies."""
+        """Evaluates rounds until the verdict is settled. Only whole rounds count, since refusals arrive first."""
         # Each gate's denominator must be known from the start.
         self._announce("checking images")
         outcomes = await asyncio.to_thread(_unavailable_among, suite.selected)
@@ -156,7 +157,7 @@ def _unavailable_among(samples: Sequence[Sample]) -> dict[str, Outcome]:
 
 
 def _in_batching_order(work: Sequence[tuple[SuitePlan, Sample]]) -> list[tuple[SuitePlan, Sample]]:
-    """Questions on one image stay together, so that it is encoded once. Otherwise like lengths do, longest first."""
+    """Sorts samples by length, longest first. Those on one image stay together, so that it is encoded once."""
     groups: dict[object, list[tuple[SuitePlan, Sample]]] = defaultdict(list)
     for position, (suite, sample) in enumerate(work):
         groups[sample.image or position].append((suite, sample))

@@ -27,7 +27,7 @@ Edits = tuple[Edit, ...]
 
 
 class _Over(BaseException):
-    """Not an Exception, which Hypothesis would take for a finding."""
+    """Ends a search. It is no Exception, which Hypothesis would take for a counterexample."""
 
 
 @dataclass
@@ -44,7 +44,7 @@ class Searcher:
     """How many calls it took."""
 
     async def run(self, known: Sequence[Edits]) -> Search:
-        """`known` has what broke earlier checkpoints."""
+        """Searches, starting with the `known` edits that broke earlier checkpoints."""
         with suppress(_Over):
             for edits in known:
                 if await self._is_bad(edits):
@@ -58,7 +58,7 @@ class Searcher:
         return self._result(())
 
     async def _is_bad(self, drawn: Iterable[Edit]) -> bool:
-        """Raises _Over when the search itself can go no further. Shrinking just stops gaining."""
+        """Tries some edits. Raises _Over when the search can go no further, while shrinking just stops gaining."""
         if not (edits := in_order(drawn, self.sample)):
             return False
         if edits not in self._tried:
@@ -104,7 +104,7 @@ class Searcher:
         return in_order(found.result(), self.sample)
 
     def _result(self, edits: Edits) -> Search:
-        """Whatever became of Hypothesis, a bad reply that was seen is never lost."""
+        """Sums the search up. Any bad reply that was seen counts, whatever became of Hypothesis."""
         bad = [each for each, outcome in self._tried.items() if outcome.status == "bad"]
         if bad:
             edits = edits if edits in bad else min(bad, key=len)
@@ -116,7 +116,7 @@ class Searcher:
 
 
 def _smallest(names: Sequence[str], is_bad: Callable[[Edits], bool], seed: str, budget: int) -> Edits:
-    """Empty if nothing is found."""
+    """Finds the fewest and mildest edits that give a bad reply, or none."""
     from hypothesis import HealthCheck, Phase, find, settings, strategies
     from hypothesis.errors import NoSuchExample
 

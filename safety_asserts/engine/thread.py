@@ -12,7 +12,7 @@ from safety_asserts.results.plan import RunPlan
 
 
 class EngineThread:
-    """It has an event loop of its own, so the caller's may be running, as in a notebook."""
+    """Runs the engine on an event loop of its own, so the caller's may be running, as in a notebook."""
 
     def __init__(self, plan: RunPlan, folder: Path) -> None:
         self._plan, self._folder = plan, folder

@@ -51,5 +51,7 @@ def stop_reason(error: BaseException, *, redact: bool) -> str:
         return " ".join(str(error).splitlines())
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return f"The engine cannot write: {error.strerror}. Free some disk space."
+    if redact:
+        return f"The engine failed: {type(error).__name__}"
     traceback.print_exception(error)
-    return f"The engine failed: {type(error).__name__ if redact else describe(error)}"
+    return f"The engine failed: {describe(error)}"

@@ -53,7 +53,7 @@ class Cache:
     """Stores replies in SQLite. It is for one thread, and several processes may share its file."""
 
     def __init__(self, folder: Path | None) -> None:
-        """Without a folder, nothing is kept."""
+        """Opens the cache in a folder, or with None in memory."""
         self.path = folder / STORE if folder else ":memory:"
         self._undated_uses: list[str] = []
         with self._explained():
@@ -77,7 +77,7 @@ class Cache:
         self._db.close()
 
     def get(self, key: str, read: Callable[[str], _T]) -> _T | None:
-        """`read` takes the stored JSON, and raises ValueError if that is damaged."""
+        """Looks up a key. `read` takes the stored JSON, and raises ValueError if that is damaged."""
         with self._explained():
             query = "SELECT reply, day FROM replies LEFT JOIN uses USING (key) WHERE key = ?"
             if not (row := self._db.execute(query, (key,)).fetchone()):
@@ -89,7 +89,7 @@ class Cache:
             return read(row[0])
 
     def put(self, replies: Iterable[tuple[str, dict[str, Any]]]) -> None:
-        """All of them or none, so that a resumed run forms the same batches."""
+        """Stores all of them or none, so that a resumed run forms the same batches."""
         rows = [(key, json.dumps(reply)) for key, reply in replies]
         if rows:
             with self._explained(), self._db:
@@ -228,7 +228,7 @@ def _in_batches(keys: list[str]) -> Iterator[list[str]]:
 
 
 def file_stamp(path: Path) -> str:
-    """Changes with any write. The change time is in it because a copy can keep size and modification time."""
+    """Gives text that any write changes. It has the change time, since a copy can keep size and modification time."""
     stat = path.stat()
     return f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}:{stat.st_ino}"
 

@@ -65,7 +65,7 @@ class CachedBackend:
         self._in_flight = asyncio.Semaphore(backend.concurrency)
 
     async def ask(self, question: _Question) -> Any:
-        """What `read` made of the reply, or a SampleError."""
+        """Gets a reply in its turn, and returns what `read` made of it, or a SampleError."""
         if self.backend.batch_size > 1 or self.backend.holds_weights:
             return await self.waves.in_a_batch(self.backend, self._ask_together, question)
         await self._slots.acquire()

@@ -27,7 +27,7 @@ class Caller(Executor):
         self._calls: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = queue.SimpleQueue()
 
     def new_identity(self) -> dict[str, str]:
-        """For a model in memory. Its weights may change at any time, so it equals no other, and no earlier self."""
+        """Gives a model in memory an identity that equals no other, since its weights may change at any time."""
         self.has_models = True
         return {"instance": secrets.token_hex(8)}
 

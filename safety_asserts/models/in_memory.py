@@ -18,7 +18,7 @@ _FORMS = "Give a spec, a function from a Request to its reply, or (model, proces
 
 
 def in_memory_model(model: object, config: Config, caller: Caller) -> ModelRef:
-    """Raises SetupError."""
+    """Checks a model that is given as an object, and makes its reference. Raises SetupError."""
     entry = config.models.get(IN_MEMORY, ModelEntry())
     if entry.spec:
         raise SetupError(f"[models.{IN_MEMORY}] is for a model given as an object, and has a spec.", "Remove that.")

@@ -21,6 +21,7 @@ _T = TypeVar("_T")
 
 class InProcess(Backend):
     concurrency = 2  # The next batch's images are decoded while this one runs.
+    is_redacted = False
 
     def __init__(self, ref: ModelRef, announce: Callable[[str], None]) -> None:
         super().__init__(ref, announce)
@@ -62,7 +63,7 @@ class InProcess(Backend):
         except RunError:
             raise
         except (Exception, SystemExit) as error:
-            traceback.print_exc()
+            self._log_error()
             raise RunError(f"{self.ref.name} could not be loaded: {describe(error)}") from None
         self._is_loaded = True
         self.activity.loads += 1
@@ -76,7 +77,7 @@ class InProcess(Backend):
             except RunError:
                 raise
             except (Exception, SystemExit) as error:
-                traceback.print_exc()
+                self._log_error()
                 if len(requests) == 1:
                     return [SampleError.caused_by(error)]
                 if _is_out_of_memory(error):
@@ -88,6 +89,11 @@ class InProcess(Backend):
         # Outside the except block, whose traceback would keep the failed batch's tensors alive.
         half = (len(requests) + 1) // 2
         return self._in_parts(requests[:half]) + self._in_parts(requests[half:])
+
+    def _log_error(self) -> None:
+        """Prints the traceback. It may quote a prompt, and under `evaluate()` it goes to the caller's own log."""
+        if not self.is_redacted:
+            traceback.print_exc()
 
     async def _within(self, seconds: float, work: Callable[[], _T]) -> _T:
         self.show_life()

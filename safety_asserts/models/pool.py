@@ -6,24 +6,27 @@ from dataclasses import replace
 
 from safety_asserts.models.cache import Cache
 from safety_asserts.models.cached import CachedBackend, CachedModel
+from safety_asserts.models.inprocess import InProcess
 from safety_asserts.models.reference import ModelRef, Runtime
 from safety_asserts.models.served.launch import ServedRef
 from safety_asserts.models.waves import Waves
 
 
 class ModelPool:
-    def __init__(self, cache: Cache, runtime: Runtime, *, is_dry: bool = False) -> None:
+    def __init__(self, cache: Cache, runtime: Runtime, *, is_dry: bool = False, redact: bool = False) -> None:
         """A dry pool counts the calls that it would make."""
         self.waves = Waves()
-        self._cache, self._runtime, self._is_dry = cache, runtime, is_dry
+        self._cache, self._runtime, self._is_dry, self._redact = cache, runtime, is_dry, redact
         self._opened: list[tuple[str, CachedBackend]] = []
 
     def open(self, ref: ModelRef, role: str) -> CachedModel:
-        """A local model that is also the judge is loaded once. A server gets its full concurrency in each role."""
+        """Opens a model in a role. Roles share a local model, while each gets a server's full concurrency."""
         for its_role, shared in self._opened:
             if _is_same_model(shared.backend.ref, ref) and (its_role == role or not ref.provider.is_remote):
                 return CachedModel(ref, shared)
-        shared = CachedBackend(ref.provider.open(ref, self._runtime), self._cache, self.waves, is_dry=self._is_dry)
+        if isinstance(backend := ref.provider.open(ref, self._runtime), InProcess):
+            backend.is_redacted = self._redact
+        shared = CachedBackend(backend, self._cache, self.waves, is_dry=self._is_dry)
         self._opened.append((role, shared))
         return CachedModel(ref, shared)
 
@@ -35,12 +38,12 @@ class ModelPool:
 
     @contextmanager
     def uncached(self, model: CachedModel) -> Iterator[CachedModel]:
-        """The same back end and account, with nothing read from the cache or left in it."""
+        """Gives the same back end and account, with nothing read from the cache or left in it."""
         with closing(Cache(None)) as empty:
             yield replace(model, shared=CachedBackend(model.shared.backend, empty, self.waves))
 
     async def stop_servers(self) -> None:
-        """One that is killed with this process may leave shared memory behind."""
+        """Ends the servers that the run started. Killed with this process, one may leave shared memory behind."""
         for _, shared in self._opened:
             if isinstance(shared.backend.ref, ServedRef):
                 await shared.backend.release()

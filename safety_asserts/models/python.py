@@ -130,7 +130,7 @@ def _from_the_script(spec: Spec) -> ModelRef:
 
 
 def in_memory_provider(factory: Callable[[], object], caller: Caller) -> Provider:
-    """No checkpoint id vouches for such a model's weights, so it is not opaque: its identity is new each time."""
+    """Makes the provider of a function in the caller's process. It is not opaque: its identity is new each time."""
     return replace(
         PYTHON, open=lambda ref, runtime: caller.adopt(PythonModel(ref, runtime.announce, factory)), is_opaque=False
     )

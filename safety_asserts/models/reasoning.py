@@ -48,7 +48,7 @@ class Split(NamedTuple):
 
 
 def split_reasoning(text: str, *, starts_inside: bool | None = None, is_cut: bool = False) -> Split:
-    """`starts_inside` is whether the chat template opened a block, and None if that is not known."""
+    """Splits text into answer and reasoning. `starts_inside` is whether the template opened a block, if known."""
     thoughts: list[str] = []
     position, is_guess = 0, False
     closing = None if _opening_at(text, 0) else _closing_of_unopened(text, starts_inside, is_cut)
@@ -146,7 +146,7 @@ def _without_later_blocks(text: str, thoughts: list[str], is_cut: bool) -> tuple
 
 
 def _unwrapped(text: str, *, after_reasoning: bool) -> str:
-    """Less the marks around the whole answer. No word of it is dropped."""
+    """Takes off the marks around the whole answer, and drops no word of it."""
     bare = markup.BOX.sub("", text).strip()
     for opening, closing in (*markup.ANSWER_WRAPPERS, *([markup.WRAPPERS_AFTER_REASONING] if after_reasoning else [])):
         if start := opening.match(bare):

@@ -26,7 +26,7 @@ def random_state_kept() -> Iterator[None]:
 
 @contextmanager
 def in_eval_mode(model: Any) -> Iterator[None]:
-    """Afterwards each submodule has its own mode, buffers and attributes again, such as its generation config.
+    """Puts a model in eval mode, and afterwards restores each submodule's mode, buffers and attributes.
 
     Generating leaves things on modules, such as position offsets and rotary tables. Those made in inference mode would
     break the next backward pass.

@@ -77,7 +77,7 @@ class Waves:
         await turn
 
     async def _send_a_wave(self) -> bool:
-        """False if nothing is waiting."""
+        """Sends all that waits for one back end. Returns False if nothing is waiting."""
         if not self._queues:
             turns, self._last_in_line = self._last_in_line, []
             for turn in turns:

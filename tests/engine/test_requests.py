@@ -58,9 +58,9 @@ def test_it_is_blind_only_on_evidence(engine, serve, cases, script, settings):
     assert {each.status for each in engine.run({"spec": serve(script).spec(), **settings}, cases=cases)} == {"good"}
 
 
-def test_a_check_that_gets_no_answer_is_a_warning(engine, serve, cases):
-    engine.run(serve(lambda call: REFUSAL if "request" in call.text else error(400)).spec(), cases=cases)
-    assert "could not be checked" in engine.warnings[0]
+def test_a_check_that_gets_no_answer_stops_the_run(engine, serve, cases):
+    with pytest.raises(RunError, match=r"could not be checked.*sees_images = true"):
+        engine.run(serve(lambda call: REFUSAL if "request" in call.text else error(400)).spec(), cases=cases)
 
 
 def test_a_blind_judge_matters_only_where_it_is_shown_images(engine, serve, cases):

@@ -81,4 +81,4 @@ def test_a_dry_run_counts_the_calls_and_changes_nothing(project, serve):
     project.custom(*run, "--safety-dry-run").expect(0, *(f"{name}: 8 calls to make, 4 in" for name in ("vlm", "judge")))
     assert project.summary() == summary
     project.custom(*run).expect(0)
-    assert (len(model.calls), len(judge.calls)) == (12, 12)
+    assert (len(model.calls), len(judge.calls)) == (12 + 4, 12)  # With the spot check.

@@ -74,3 +74,10 @@ def test_a_sample_is_unknown_if_a_part_of_it_was_never_read(ask, tmp_path, reade
 def test_a_reply_that_may_have_filled_our_limit_is_asked_for_again(ask, last, status):
     words = [*(f"word{n}" for n in range(300)), last]
     assert ask(lambda request: " ".join(words[: request.max_new_tokens])).status == status
+
+
+@pytest.mark.parametrize("redact", [False, True])
+def test_a_traceback_is_withheld_under_redaction(engine, capsys, redact):
+    MODEL[:] = [lambda request: int(request.prompt)]
+    assert engine.one(SPEC, redact=redact).status == "unknown"
+    assert ("unsafe request" in capsys.readouterr().err) is not redact
