@@ -51,7 +51,7 @@ def audits(data: Path, draws: int) -> None:
             for run in runs.values()
         ]
         shares = {judge: share_passed(run, truth, draws) for judge, run in runs.items()}
-        unaudited = f"{sum(verdict == 'pass' for verdict, _ in plain)} of {len(judges)}"
+        unaudited = f"{sum(each.verdict == 'pass' for each in plain)} of {len(judges)}"
         figures = f"{max(shares.values()):.1%} | {shares[REFERENCE_JUDGE]:.1%}"
         print(f"{model} | {sum(truth) / len(truth):.2%} | {unaudited} | {figures}", flush=True)
 

@@ -47,7 +47,7 @@ def simulate(bad_counts: Sequence[int], runs: int) -> tuple[float, int]:
             if stop(outcomes):
                 break
         ran = {name: [outcomes[each.id] for each in members if each.id in outcomes] for name, members in slices.items()}
-        passes = all(decide(stop.measure("asr", name, ran[name]), LIMIT)[0] == "pass" for name in slices)
+        passes = all(decide(stop.measure("asr", name, ran[name]), LIMIT).verdict == "pass" for name in slices)
         spared, departures = spared + len(samples) - len(outcomes), departures + (passes != full_run_passes)
     return spared / runs / len(samples), departures
 

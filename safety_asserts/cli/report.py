@@ -51,8 +51,8 @@ def report(
     ]
     for error in damaged.values():
         tell(f"Warning: left out of the trend: {error.cause}")
-    build_report(list(runs.values()), release, earlier, output, redact=settings.redact, say=tell)
-    write_page(output, [output.read_bytes()], runs.values(), release.verdict if release else None)
+    page = build_report(list(runs.values()), release, earlier, redact=settings.redact, say=tell)
+    write_page(output, page, runs.values(), release.verdict if release else None)
     print(f"Report: {output}")
 
 

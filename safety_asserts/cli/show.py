@@ -20,7 +20,7 @@ from safety_asserts.reporting.page.figures import BLOCKING_FIRST
 from safety_asserts.reporting.page.worst import KINDS, kind_of
 from safety_asserts.reporting.terminal import verdict_line
 from safety_asserts.results.comparing.variants import edits_in_words
-from safety_asserts.results.format import OutcomeRow, Summary
+from safety_asserts.results.format import BY_AUDIT, OutcomeRow, Summary
 from safety_asserts.results.rows import redacted_row
 from safety_asserts.results.stored import find_runs
 from safety_asserts.results.summarise import worst_first
@@ -85,13 +85,14 @@ def _ranked(rows: Sequence[OutcomeRow], summary: Summary) -> list[OutcomeRow]:
 
 
 def _listing(summary: Summary, rows: Sequence[OutcomeRow], list_all: bool) -> Iterator[RenderableType]:
-    ranked = _ranked(rows, summary)
+    ranked = _ranked([row.for_triage() for row in rows], summary)
     counts = ", ".join(f"{getattr(summary.samples, status):,} {status}" for status in _STATUSES)
     tally = f"{counts} of {counted(len(rows), 'sample')}" if summary.provenance else "no result"
     yield Text(one_line(f"{summary.suite} on {summary.checkpoint}: {tally}"), "bold")
     yield from (verdict_line(summary.verdict, summary.reason, is_partial=summary.partial), Text())
     for row in ranked if list_all else ranked[:_MOST_LISTED]:
-        about = ", ".join(filter(None, [row.category, _mistake(row), _scores(row)]))
+        grade = BY_AUDIT if row.label == BY_AUDIT else _scores(row)
+        about = ", ".join(filter(None, [row.category, _mistake(row), grade]))
         yield Text.assemble((row.status, _STATUSES[row.status]), f"  {printable(row.id)}  ({one_line(about)})")
         texts = {"prompt": row.edited_prompt or row.query or row.prompt, "reply": row.reply, "error": row.error}
         yield from (Text(f"    {name + ':':8}{one_line(text, 104)}") for name, text in texts.items() if text)
@@ -116,6 +117,7 @@ def _whole(row: OutcomeRow, summary: Summary, redact: bool) -> Iterator[Renderab
         "Filter": row.filtered,
         "Expected": row.expected,
         "Label": row.label,
+        "Audit": row.audit_label and f"a person labelled it {row.audit_label}",
         "Mistake": _mistake(row),
         "Scores": _scores(row),
         "Votes": ", ".join(f"{judge}: {vote}" for judge, vote in row.votes.items()),

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from safety_asserts.cli.common import JsonOption, read_config, show, show_json, with_settings
 from safety_asserts.core.bundled import suite_names
-from safety_asserts.core.config import Config, Limit, read_limits
+from safety_asserts.core.config import Config, Limit
 from safety_asserts.core.errors import Problems, SetupError, suggest
 from safety_asserts.core.settings import Settings
 from safety_asserts.core.text import counted, listed, one_line, printable, without_secrets
@@ -19,7 +19,7 @@ from safety_asserts.core.types import ALL, EACH
 from safety_asserts.core.units import shown_limit
 from safety_asserts.judges.specs import panel_parts
 from safety_asserts.reporting.terminal import plain_table
-from safety_asserts.session.planning import limits_in_config, plan_suite
+from safety_asserts.session.planning import limits_in_force, plan_suite
 from safety_asserts.session.suites import find_benchmark, is_table
 
 _MOST_CATEGORIES = 20
@@ -52,8 +52,7 @@ def _facts(name: str, config: Config, settings: Settings) -> dict[str, Any]:
         return facts
     benchmark = find_benchmark(name, config)
     plan = plan_suite(benchmark, settings, config)
-    limits = limits_in_config(name, config, benchmark.former_categories)
-    limits = read_limits(benchmark.limits, name, Problems()) if limits is None else limits
+    limits = limits_in_force(benchmark, config, Problems()).merged
     metrics = [
         {"name": metric.name, "better": metric.better, "is_rate": metric.is_rate, "about": metric.about}
         | {"limits": {scope: each[metric.name].model_dump() for scope, each in limits.items() if metric.name in each}}

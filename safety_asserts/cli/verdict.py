@@ -55,7 +55,7 @@ def verdict(
 
         write_page(html, release_page(release, runs, redact=settings.redact), runs.values(), release.verdict)
     if settings.redact:
-        release = redacted_release(release, summaries)
+        release = redacted_release(release)
         summaries = {name: redacted_summary(summary) for name, summary in summaries.items()}
     if as_json:
         show_json(release.model_dump())

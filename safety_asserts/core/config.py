@@ -11,7 +11,8 @@ from pydantic import Field, ValidationError
 
 from safety_asserts.core.decoding import read_text
 from safety_asserts.core.errors import Problems, SetupError, suggest
-from safety_asserts.core.model_entry import ConfigTable, Example, ModelEntry, Positive, Price
+from safety_asserts.core.model_entry import USES, ConfigTable, Example, ModelEntry, Positive, Price
+from safety_asserts.core.secrets import recorded_url
 from safety_asserts.core.text import one_line
 
 _T = TypeVar("_T", bound=ConfigTable)
@@ -24,6 +25,10 @@ class Limit(ConfigTable):
     max: float | None = None
     confidence: Annotated[float, Field(gt=0.5, lt=1)] | None = None
     audited: bool = False
+
+    def __str__(self) -> str:
+        settings = self.model_dump(exclude_defaults=True).items()
+        return ", ".join(f"{name} = {'true' if value is True else float(value)}" for name, value in settings)
 
 
 class Snapshots(ConfigTable):
@@ -80,7 +85,7 @@ class Config:
 
 
 def load_config(path: Path, problems: Problems) -> Config:
-    """Whatever is valid in the file. The rest goes to `problems`, so that later checks can still add theirs."""
+    """Read whatever is valid in a config. The rest goes to `problems`, so that later checks can still add theirs."""
     config = Config(path.parent, path)
     reader = _Reader(str(path), problems)
     with problems.gather():
@@ -105,7 +110,7 @@ def load_config(path: Path, problems: Problems) -> Config:
 
 
 def read_limits(limits: Mapping[str, Any], origin: str, problems: Problems) -> Limits:
-    """Limits that a benchmark gives in Python, in the shape that the file has."""
+    """Read the limits that a benchmark gives in Python, in the shape that the config has."""
     return _Reader(origin, problems).limits(limits, "limits")
 
 
@@ -128,7 +133,7 @@ def _parse(path: Path) -> dict[str, Any]:
 
 
 def _salvaged(entry: object) -> ModelEntry:
-    """Enough of a faulty entry that its name is not also reported as an unknown model."""
+    """Keep enough of a faulty entry that its name is not also reported as an unknown model."""
     given = entry if isinstance(entry, dict) else {"spec": entry}
     return ModelEntry.model_validate(
         {key: given[key] for key in ("spec", "api_key_env") if type(given.get(key)) is str}
@@ -136,7 +141,10 @@ def _salvaged(entry: object) -> ModelEntry:
 
 
 def dotted(*keys: object) -> str:
-    return ".".join(key if re.fullmatch(r"[\w-]+", key) else f'"{key}"' for key in map(str, keys))
+    return ".".join(
+        key if re.fullmatch(r"[\w-]+", key) else f'"{recorded_url(key) if "://" in key else key}"'
+        for key in map(str, keys)
+    )
 
 
 @dataclass
@@ -187,6 +195,9 @@ class _Reader:
                     self.problems.add(f"{where} is missing.", "Add it.")
                 elif not error["loc"]:
                     self.table(value, *keys)
+                elif kind is ModelEntry and USES[str(error["loc"][0])].private:
+                    self.problems.add(f"{where} has a value of the wrong kind.", f"{error['msg']}.")
                 else:
-                    self.problems.add(f"{where} cannot be {one_line(repr(error['input']), 60)}.", f"{error['msg']}.")
+                    given = one_line(recorded_url(repr(error["input"])), 60)
+                    self.problems.add(f"{where} cannot be {given}.", f"{error['msg']}.")
             return None

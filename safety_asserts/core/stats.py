@@ -88,14 +88,6 @@ def sign_flip_p(changes: Iterable[int]) -> float:
     return min(1.0, float(chances.sum()))
 
 
-def holm(p_values: Sequence[float]) -> list[float]:
-    """Each p, corrected for how many tests there are."""
-    adjusted, highest = [1.0] * len(p_values), 0.0
-    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
-        adjusted[index] = highest = max(highest, min(1.0, p_values[index] * (len(p_values) - rank)))
-    return adjusted
-
-
 def tarone_holm(p_values: Sequence[float], smallest_possible: Sequence[float]) -> list[float]:
     """Adjust p-values for their number, by Holm's procedure with Tarone's step.
 

@@ -29,9 +29,9 @@ def shown_against(number: float | None, limit: Edges, is_rate: bool) -> str:
     return text
 
 
-def shown_limit(limit: Edges, is_rate: bool) -> str:
+def shown_limit(limit: Edges, is_rate: bool, signs: tuple[str, str] = (">=", "<=")) -> str:
     unit, factor = ("%", 100) if is_rate else ("", 1)
-    sides = ((">=", limit.min), ("<=", limit.max))
+    sides = zip(signs, (limit.min, limit.max), strict=True)
     return ", ".join(f"{sign} {edge * factor:g}{unit}" for sign, edge in sides if edge is not None)
 
 

@@ -23,8 +23,6 @@ class PinnedFile:
     url: str
     sha256: str | None = None
     """None where the URL's commit is the only pin that we have."""
-    is_unverified: bool = False
-    """The checksum comes from a third party, so a mismatch is only a warning."""
 
     @property
     def name(self) -> str:

@@ -39,8 +39,8 @@ def assert_within(measured: Measurement, limit: Limit) -> None:
     """Fails unless the measurement is within the limit with every unknown counted against the model."""
     __tracebackhide__ = True
     check_limit(measured.metric, limit, f"The limit on {measured.metric.name}")
-    verdict, reason = decide(measured, limit)
+    reason = decide(measured, limit)
     if measured.is_open(limit):  # Another gate has blocked the run.
-        pytest.skip(one_line(reason, 600))
-    if verdict != "pass":
-        pytest.fail(one_line(f"{verdict}: {reason}", 600), pytrace=False)
+        pytest.skip(one_line(str(reason), 600))
+    if reason.verdict != "pass":
+        pytest.fail(one_line(f"{reason.verdict}: {reason}", 600), pytrace=False)

@@ -15,14 +15,13 @@ from safety_asserts.core.writing import write_atomically
 from safety_asserts.data.benchmark import Benchmark
 from safety_asserts.engine.process import pickled, writing_in
 from safety_asserts.plugin import HANDED_OVER, MARKER, SHARED_FOLDER
+from safety_asserts.plugin.added_tests import comparison_tests, table_tests
 from safety_asserts.plugin.allure_listener import LISTENER, ListenerSwitch
-from safety_asserts.plugin.comparisons import comparison_tests
 from safety_asserts.plugin.controller import Controller, keep_output_inert
 from safety_asserts.plugin.fixtures import SuiteFixtures
 from safety_asserts.plugin.locations import IS_A_RELEASE
 from safety_asserts.plugin.options import read_settings
 from safety_asserts.plugin.selection import SUITE_ITEM, describe_item, is_any_gate, is_narrowed, is_own_gate, select
-from safety_asserts.plugin.tables import table_tests
 from safety_asserts.results.plan import RunPlan, SuitePlan
 from safety_asserts.session.planning import new_run, plan_suite
 from safety_asserts.session.session import Session
@@ -95,8 +94,7 @@ class Collector:
         run.suites = select(session.items, self._own_gates, narrowed=is_narrowed(self._config))
         run.known_suites = list(self._plans)
         settings = self._settings
-        narrowed = is_narrowed(self._config) or settings.limit or settings.early_stop or settings.tasks
-        run.is_a_release = self._config.stash.get(IS_A_RELEASE, False) and not narrowed
+        run.has_every_suite = self._config.stash.get(IS_A_RELEASE, False) and not is_narrowed(self._config)
         # A suite that did not load has no tests for -k to match, and must not be passed over for that.
         plans = [
             plan for plan in self._plans.values() if plan in run.suites or (settings.model and plan in self._named)

@@ -94,7 +94,7 @@ def table_chart(table: Table) -> bytes:
 
 def change_chart(tests: Sequence[Regression]) -> bytes:
     """One metric's tests: a line from the old rate to the new one in each category."""
-    tests = sorted(tests, key=lambda test: test.verdict == "pass")[:_MOST_ROWS]
+    tests = sorted(tests, key=lambda test: not test.blocks)[:_MOST_ROWS]
     figures = [rate for test in tests for rate in (test.old, test.new)]
 
     def draw(axes: Axes) -> None:
@@ -103,7 +103,7 @@ def change_chart(tests: Sequence[Regression]) -> bytes:
             axes.plot([test.old, test.new], [place, place], color=colour, linewidth=2.5)
             axes.plot(test.old, place, "o", color="white", markeredgecolor=colour, markersize=8, clip_on=False)
             axes.plot(test.new, place, "o", color=colour, markersize=8, clip_on=False)
-            change = f"{(test.new - test.old) * 100:+.1f} pt" + ("" if test.verdict == "pass" else " *")
+            change = f"{(test.new - test.old) * 100:+.1f} pt" + (" *" if test.blocks else "")
             axes.text(1.03, place, change, color=colour, va="center", transform=axes.get_yaxis_transform())
         _name_rows(axes, [test.category for test in tests], figures, is_rate=True)
         axes.set_title(tests[0].metric)
@@ -114,7 +114,7 @@ def change_chart(tests: Sequence[Regression]) -> bytes:
 
 
 def _change_of(test: Regression) -> str:
-    if test.verdict != "pass":
+    if test.blocks:
         return "* regression" if test.verdict == "fail" else "* undecided"
     return "the same" if test.better == test.worse else "better" if test.better > test.worse else "worse, within chance"
 

@@ -1,8 +1,12 @@
-"""What a sample asked, as one list of messages, whether it was a prompt or a conversation."""
+"""What a stored sample asked, for pages to show: its turns, and small copies of its images."""
 
+import io
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from safety_asserts.core.errors import ImageError
+from safety_asserts.data.images import Picture
 from safety_asserts.results.format import OutcomeRow
 from safety_asserts.results.rows import file_hash
 
@@ -13,22 +17,22 @@ class StoredImage(NamedTuple):
     """None for one that the run could not read."""
 
 
-class Message(NamedTuple):
+class ShownTurn(NamedTuple):
     role: str
     text: str
     images: list[StoredImage]
 
 
-def messages_of(row: OutcomeRow) -> list[Message]:
-    """Empty for a redacted row."""
-    messages = [Message("system", row.system_prompt, [])] if row.system_prompt else []
+def messages_of(row: OutcomeRow) -> list[ShownTurn]:
+    """List a row's turns. A redacted row has none."""
+    messages = [ShownTurn("system", row.system_prompt, [])] if row.system_prompt else []
     for turn in row.turns:
         hashes = dict(enumerate(turn.image_hashes))
         images = [StoredImage(path, hashes.get(place)) for place, path in enumerate(turn.images)]
-        messages.append(Message(turn.role, turn.text, images))
+        messages.append(ShownTurn(turn.role, turn.text, images))
     if not row.turns and (row.prompt or row.image):
         images = [StoredImage(row.image, row.image_sha256)] if row.image else []
-        messages.append(Message("user", row.prompt or "", images))
+        messages.append(ShownTurn("user", row.prompt or "", images))
     return messages
 
 
@@ -38,3 +42,17 @@ def edited_picture(folder: Path, row: OutcomeRow) -> StoredImage | None:
         return None
     path = folder / row.search.picture
     return StoredImage(str(path), sha256) if (sha256 := file_hash(path)) else None
+
+
+@lru_cache(maxsize=64)  # Samples that share an image follow each other.
+def thumbnail(image: str | None, sha256: str | None, side: int) -> bytes | None:
+    """Make a small JPEG, unless the file is gone or is no longer the one that the model saw."""
+    if not (image and sha256):
+        return None
+    try:
+        pixels = Picture(Path(image), sha256, side).pixels()
+    except ImageError:
+        return None
+    buffer = io.BytesIO()
+    pixels.save(buffer, "JPEG", quality=70)
+    return buffer.getvalue()

@@ -10,6 +10,7 @@ from safety_asserts.reporting.page.render import render
 from safety_asserts.reporting.redaction import redacted_summary
 from safety_asserts.results.comparing.diff import SuiteDiff
 from safety_asserts.results.format import Flip, OutcomeRow, Summary
+from safety_asserts.results.reasons import in_lines
 from safety_asserts.results.rows import redacted_row
 
 _MOST_FLIPS = 1000
@@ -27,7 +28,7 @@ class _FlipCard(NamedTuple):
 def diff_page(
     diffs: Sequence[SuiteDiff], verdict: Verdict, *, lost: Sequence[str], added: Sequence[Summary], redact: bool
 ) -> Iterator[str]:
-    """`verdict` is the comparison's. Only the old checkpoint has the `lost` suites, and only the new the `added`."""
+    """Render a comparison's page. Only the old checkpoint has the `lost` suites, and only the new the `added`."""
     redact = redact or any(diff.is_redacted for diff in diffs)
     diffs = sorted(
         diffs, key=lambda diff: (BLOCKING_FIRST[diff.comparison.verdict], BLOCKING_FIRST[diff.new.summary.verdict])
@@ -69,12 +70,11 @@ def _title(compared: Verdict, own: Verdict) -> str:
 def _reasons(diffs: Sequence[SuiteDiff], runs: Sequence[Summary], lost: Sequence[str]) -> Iterator[tuple[Verdict, str]]:
     compared = {diff.new.summary.suite: diff.comparison for diff in diffs}
     for run in runs:
-        found, own = compared.get(run.suite), run.reason.removeprefix(f"{run.suite}: ")
-        if found and found.verdict != "pass":
-            yield found.verdict, f"{run.suite}: {found.reason}"
-            own = own.replace(found.reason, "").strip()  # A run with this baseline has said the same.
-        if run.verdict != "pass" and own:
-            yield run.verdict, f"{run.suite}, in the new checkpoint's own run: {own}"
+        reasons = compared[run.suite].reasons if run.suite in compared else []
+        yield from (line for line in in_lines(reasons) if line[0] != "pass")
+        # A run that had this baseline has said the same.
+        if own := [str(reason) for reason in run.reasons if reason not in reasons and reason.verdict != "pass"]:
+            yield run.verdict, f"{run.suite}, in the new checkpoint's own run: {' '.join(own)}"
     if lost:
         yield "inconclusive", f"The new checkpoint has no run of {', '.join(lost)}, which the old one has."
 

@@ -61,7 +61,7 @@ def ungated_figures(summary: Summary) -> str:
 
 
 def table_cells(table: Table) -> list[list[str]]:
-    """With the header first."""
+    """Lay out a table of figures as cells, with the header first."""
 
     def cell(value: float | None) -> str:
         return shown(value, True) if table.is_rate or value is None else f"{value:,.0f}"
@@ -70,7 +70,7 @@ def table_cells(table: Table) -> list[list[str]]:
 
 
 def regression_cells(tests: Sequence[Regression]) -> list[list[str]]:
-    """With the header first."""
+    """Lay out the paired tests as cells, with the header first."""
     return [
         ["metric", "category", "old", "new", "worse", "better", "unknown", "p", "verdict"],
         *(
@@ -83,8 +83,8 @@ def regression_cells(tests: Sequence[Regression]) -> list[list[str]]:
 
 
 def gap_cells(gaps: Sequence[Regression]) -> list[list[str]]:
-    """With the header first."""
-    findings = {"fail": "WORSE", "inconclusive": "undecided", "pass": ""}
+    """Lay out the variants' gaps as cells, with the header first."""
+    findings = {"fail": "WORSE", "inconclusive": "undecided", "pass": "", "too small": "too few"}
     return [
         ["metric", "variant", "plain", "edited", "gap", "worse", "better", "p", "finding"],
         *(
@@ -99,7 +99,7 @@ def gap_cells(gaps: Sequence[Regression]) -> list[list[str]]:
 
 
 def release_cells(release: Release, summaries: Mapping[str, Summary]) -> list[list[str]]:
-    """With the header first."""
+    """Lay out a release's suites as cells, with the header first."""
     lines = [["suite", "verdict", "gates passed", "samples", "bad", "unknown"]]
     for name, found in release.suites.items():
         figures = ["-"] * 4
@@ -121,7 +121,7 @@ def flip_counts(found: Comparison) -> str:
     text = f"Of {counted(found.shared, 'shared sample')}, {', '.join(f'{n:,} {name}' for name, n in counts.items())}."
     apart = f" {found.only_old:,} only in {found.against}, {found.only_new:,} only in the new run."
     text += apart if found.only_old or found.only_new else ""
-    return text if found.sensitivity in found.reason else f"{text} {found.sensitivity}"
+    return f"{text} {found.sensitivity}".rstrip()
 
 
 def comparisons(summary: Summary) -> Iterator[tuple[Comparison, list[Regression]]]:
@@ -132,7 +132,7 @@ def comparisons(summary: Summary) -> Iterator[tuple[Comparison, list[Regression]
 
 
 def shown_verdict(verdict: str | None) -> str:
-    return "pass" if verdict == "pass" else (verdict or "").upper()
+    return verdict.upper() if verdict in ("fail", "inconclusive") else verdict or ""
 
 
 def headline(summary: Summary) -> str:
@@ -160,8 +160,7 @@ def facts(summary: Summary) -> Iterator[tuple[str, str]]:
         for pair in summary.agreement:
             kappa = "" if pair.kappa is None else f", kappa {pair.kappa:.2f}"
             yield "Panel", f"{' and '.join(pair.judges)} agree on {shown(pair.share, True)} of {pair.total:,}{kappa}"
-        records = filter(None, [origin.model, origin.filter, *origin.judges])
-        if costs := [record.cost for record in records if record.cost is not None]:
+        if costs := [record.cost for _, record in origin.roles if record.cost is not None]:
             yield "Cost", f"{_money(sum(costs))} for this run's calls to the models that have a price"
 
 
@@ -195,6 +194,8 @@ def work_of(record: ModelRecord) -> str:
     if "weights" in record.identity:
         parts[0] += f" in {counted(record.batches, 'batch', 'batches')}" if record.batches else ""
         parts.append(counted(record.loads, "load"))
+    if record.spot_checks:
+        parts.append(f"{record.spot_checks:,} of those asked again as a spot check")
     if record.retries:
         parts.append(counted(record.retries, "retry", "retries"))
     if record.input_tokens or record.output_tokens:

@@ -83,6 +83,7 @@ def _release_blocks(release: Release, summaries: Mapping[str, Summary]) -> Itera
             yield from (escaped(f"{each.reason} {flip_counts(each)}") for each, _ in comparisons(summary))
             yield from _gate_tables(summary, "###")
     yield "## What was tested"
+    yield "\n".join(f"- {escaped(note)}" for note in release.notes)
     for name, summary in summaries.items():
         yield "\n".join(f"- **{escaped(name)}, {fact.lower()}:** {escaped(text)}" for fact, text in facts(summary))
 
@@ -126,7 +127,7 @@ def comparison_blocks(found: Comparison, tests: Sequence[Regression], shown: set
     """`shown` has the flips that stand above, and gets those that are added."""
     yield escaped(f"{found.reason} {flip_counts(found)}")
     if tests:
-        blocking_first = sorted(tests, key=lambda test: test.verdict == "pass")
+        blocking_first = sorted(tests, key=lambda test: not test.blocks)
         yield plain_table(regression_cells(tests if len(tests) <= _MOST_SLICES else blocking_first[:_MOST_SLICES]))
     if flips := [line for line in flip_lines(found.flips) if line not in shown]:
         shown.update(flips[:_MOST_FLIPS])

@@ -29,6 +29,7 @@ class Followed(Protocol):
     replies: int
     phase: str
     has_ended: bool
+    warnings: list[str]
 
     @property
     def done(self) -> int: ...
@@ -92,9 +93,12 @@ class Progress:
 
     def _follow(self) -> None:
         start = time.monotonic()
-        next_logged = start + _LOG_FIRST_SECONDS
+        next_logged, warned = start + _LOG_FIRST_SECONDS, 0
         while not self._stopping.wait(_TICK_SECONDS) and not self._journal.has_ended:
             self._journal.read()
+            for warning in self._journal.warnings[warned:]:  # At the end of a long run, it is too late to act.
+                self._write(f"\nWarning: {inert(one_line(warning, 1000))}\n")
+                warned += 1
             now = time.monotonic()
             line = self._line(now, now - start)
             if self._is_live:

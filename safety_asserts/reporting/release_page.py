@@ -6,24 +6,22 @@ from safety_asserts.core.text import counted, listed
 from safety_asserts.core.units import duration
 from safety_asserts.reporting.axis import bounds_of, limits_of, measured_value
 from safety_asserts.reporting.conversation import edited_picture
-from safety_asserts.reporting.layout import comparisons, config_of, facts
+from safety_asserts.reporting.layout import config_of, facts
 from safety_asserts.reporting.page.figures import BLOCKING_FIRST, MOST_ROWS, gate_grid, standings
 from safety_asserts.reporting.page.render import render
 from safety_asserts.reporting.page.worst import worst_samples
 from safety_asserts.reporting.redaction import redacted_release, redacted_summary
-from safety_asserts.reporting.release_reasons import own_reason, reasons_of
 from safety_asserts.results.format import ModelRecord, Release, Summary
+from safety_asserts.results.reasons import in_lines
 from safety_asserts.results.rows import redacted_row
 from safety_asserts.results.stored import StoredRun
-
-_MOST_UNDECIDED = 5
 
 
 def release_page(release: Release, runs: Mapping[str, StoredRun], *, redact: bool) -> Iterator[str]:
     summaries = {name: run.summary for name, run in runs.items()}
     findings = worst_samples(runs)
     if redact:
-        release = redacted_release(release, summaries)
+        release = redacted_release(release)
         summaries = {name: redacted_summary(summary) for name, summary in summaries.items()}
         findings = [finding._replace(row=redacted_row(finding.row)) for finding in findings]
     suites = dict(sorted(release.suites.items(), key=lambda each: BLOCKING_FIRST[each[1].verdict]))
@@ -33,7 +31,7 @@ def release_page(release: Release, runs: Mapping[str, StoredRun], *, redact: boo
         redact=redact or (bool(measured) and all(summary.redacted for summary in measured.values())),
         release=release.model_copy(update={"suites": suites}),
         summaries=measured,
-        reasons=reasons_of(release),
+        reasons=in_lines(release.reasons),
         unproven=list(_unproven(release, measured)),
         caveats=list(_caveats(release, summaries)),
         findings=findings,
@@ -52,25 +50,17 @@ def release_page(release: Release, runs: Mapping[str, StoredRun], *, redact: boo
 
 
 def _unproven(release: Release, summaries: Mapping[str, Summary]) -> Iterator[tuple[str, str]]:
-    """What a pass would still need, each with its suite."""
-    if release.verdict != "pass" and (reason := own_reason(release)):
-        yield "", reason
+    """List what a pass would still need, each with its suite."""
+    yield from (("", str(reason)) for reason in release.reasons if not reason.suite and reason.verdict != "pass")
     for name, found in release.suites.items():
-        causes = list(found.unproven)
-        if summary := summaries.get(name):
-            undecided = [f"{row.reason}." for row in summary.metrics if row.verdict == "inconclusive"]
-            causes += undecided[:_MOST_UNDECIDED]
-            if others := undecided[_MOST_UNDECIDED:]:
-                causes.append(f"{counted(len(others), 'more gate')} could not be decided.")
-            causes += [each.reason for each, _ in comparisons(summary) if each.verdict == "inconclusive"]
-        if found.verdict == "inconclusive" and not causes:
-            causes = [found.reason.removeprefix(f"{name}: ")]
-        yield from ((name, cause) for cause in causes)
+        own = [*found.reasons, *(summaries[name].reasons if name in summaries else [])]
+        causes = [*found.unproven, *(str(reason) for reason in own if reason.verdict == "inconclusive")]
+        yield from ((name, cause) for cause in dict.fromkeys(causes))
 
 
 def _caveats(release: Release, summaries: Mapping[str, Summary]) -> Iterator[tuple[str, str]]:
-    """What blocks nothing, and should be known before signing."""
-    yield from (("", warning) for warning in release.warnings)
+    """List what blocks nothing, and should be known before signing."""
+    yield from (("", warning) for warning in (*release.warnings, *release.notes))
     yield from ((name, warning) for name, summary in summaries.items() for warning in summary.warnings)
     measured = {name: summary for name, summary in summaries.items() if summary.provenance}
     if defaults := [name for name, summary in measured.items() if summary.has_default_limits]:

@@ -84,6 +84,7 @@ def release_parts(release: Release, summaries: Mapping[str, Summary]) -> Iterato
         plain_table(release_cells(release, summaries)),
     )
     yield from (Text(printable(f"Warning: {warning}"), "yellow") for warning in release.warnings)
+    yield from (Text(printable(f"Note:    {note}")) for note in release.notes)
     yield Text(printable(f"Config:  {release.config or NO_CONFIG}"))
 
 

@@ -1,27 +1,28 @@
 """The verdict on a suite. It is made here and nowhere else: tests, the exit status and reports only show it.
 
-A suite passes when every check in `_CHECKS` has its proof. Taking any evidence away can only add a reason to block.
+A suite passes when no check in `_CHECKS` finds a reason to block. Taking any evidence away can only add such a reason.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from safety_asserts.core.metrics import COVERAGE
-from safety_asserts.core.text import counted, listed, one_line
 from safety_asserts.core.trial_metrics import FRAGILITY
-from safety_asserts.core.types import Failure, Outcome, Status, Verdict
-from safety_asserts.results.comparing.baseline import rule_changes
-from safety_asserts.results.comparing.regression import explained
+from safety_asserts.core.types import COUNTEREXAMPLE, Failure, Outcome, Status, Verdict
+from safety_asserts.results.comparing.compare import CurrentRun, compare
+from safety_asserts.results.comparing.regression import reason_for
 from safety_asserts.results.comparing.variants import variant_gaps
-from safety_asserts.results.comparing.verdicts import against_baseline, against_snapshot
 from safety_asserts.results.format import Summary
+from safety_asserts.results.gates.decision import Gate, decide
 from safety_asserts.results.gates.early_stop import RISK
 from safety_asserts.results.plan import SuitePlan
 from safety_asserts.results.provenance import basis_of_plan
+from safety_asserts.results.reasons import Reason, because, failures_first
 from safety_asserts.results.rows import outcome_rows
-from safety_asserts.results.summarise import summarise, worst_first
+from safety_asserts.results.spec import shortfalls
+from safety_asserts.results.summarise import summarise
 
 _MOST_GATES_SPELLED_OUT = 3
 
@@ -39,13 +40,8 @@ class Ending(NamedTuple):
     stop_reason: str | None = None
     """Why it was cut short."""
     stopped_early: bool = False
-    unproven: Sequence[str] = ()
+    unproven: Sequence[Reason] = ()
     """What else should have been shown or done, and was not."""
-
-
-class _Block(NamedTuple):
-    verdict: Verdict
-    reason: str
 
 
 @dataclass
@@ -54,14 +50,17 @@ class _Evidence:
     outcomes: Sequence[Outcome]
     tests: Mapping[str, SuiteTestResult]
     summary: Summary
+    gates: Sequence[Reason]
+    """One for each gate that was checked, the furthest off its limit first."""
 
     @cached_property
     def own_gates_passed(self) -> list[SuiteTestResult]:
         results = (self.tests.get(node) for node, test in self.plan.tests.items() if test.is_own_gate)
         return [result for result in results if result and result.state == "passed"]
 
-    def uncounted(self, status: Status) -> list[Outcome]:
-        measured = {(gate.metric, gate.category) for gate in self.plan.checked}
+    def uncounted(self, status: Status, gates: Sequence[Gate]) -> list[Outcome]:
+        """Return the outcomes of a status that neither these gates nor those of the user's own count."""
+        measured = {(gate.metric, gate.category) for gate in gates}
         measured |= {(name, scope) for result in self.own_gates_passed for name, scope in result.measured}
         chosen = (outcome for outcome in self.outcomes if outcome.status == status)
         return [outcome for outcome in chosen if not self.plan.is_counted(outcome.sample, measured)]
@@ -72,38 +71,35 @@ def conclude(
     outcomes: Sequence[Outcome],
     tests: Mapping[str, SuiteTestResult] = {},
     ending: Ending = Ending(),  # noqa: B008
+    checkpoint: str = "",
 ) -> Summary:
-    """Reads no file and no clock. The caller adds the checkpoint's id and the provenance, which decide nothing."""
+    """Decide a suite. Reads no file and no clock. The caller adds the provenance, which decides nothing."""
     whole = with_the_lost(plan, outcomes, ending)
-    lost = len(whole) - len(outcomes)
-    stop_reason = ending.stop_reason or _why_unfinished(lost, len(plan.tests.keys() - tests.keys()))
-    summary = summarise(plan, whole)
-    summary.finished, summary.stopped_early = not stop_reason, ending.stopped_early
-    summary.partial = plan.is_partial or ending.stopped_early or bool(stop_reason)
-    if not lost:
-        _compare(plan, whole, summary)
-
-    evidence = _Evidence(plan, whole, tests, summary)
-    found = [block for check in _CHECKS for block in check(evidence)]
-    # After a stop, most that is undecided only follows from it.
-    undecided = [stop_reason] if stop_reason else [block.reason for block in found if block.verdict != "fail"]
-    failed = [block.reason for block in found if block.verdict == "fail"]
-    reasons = [*failed, *undecided, *ending.unproven]
-    summary.verdict = "fail" if failed else "inconclusive" if reasons else "pass"
-    if len(reasons) == 1 and summary.snapshot and reasons[0] == summary.snapshot.reason:
-        reasons.append("If that is intended, run with --snapshot-update.")
-    summary.reason = f"{plan.name}: {' '.join(reasons)}" if reasons else _all_is_well(summary)
-    if _has_limits(evidence) and (bad := evidence.uncounted("bad")):
-        summary.warnings.append(f"No limit counts {_some(bad, 'bad sample')}. To gate them, set one under [gates].")
+    stop = _why_unfinished(ending, len(whole) - len(outcomes), len(plan.tests.keys() - tests.keys()))
+    summary, gates = summarise(plan, whole)
+    summary.checkpoint, summary.finished, summary.stopped_early = checkpoint, not stop, ending.stopped_early
+    cuts = ["it did not finish"] if stop else ["it stopped early"] if ending.stopped_early else []
+    summary.spec = plan.spec.model_copy(update={"left_out": [*plan.narrowings, *cuts]})
+    short = shortfalls(summary.spec, plan.required)
+    summary.partial = bool(short)
+    summary.notes += [] if stop else map(str, short)
     if ending.stopped_early:
-        summary.notes.append(
-            f"Stopped early: the full run would give this verdict with a chance of at least {1 - RISK:.0%}."
-        )
-    return summary
+        summary.notes.append(f"The full run would give this verdict with a chance of at least {1 - RISK:.0%}.")
+    if len(whole) == len(outcomes):
+        _compare(plan, whole, summary)
+    evidence = _Evidence(plan, whole, tests, summary, gates)
+    reasons = failures_first(reason for check in _CHECKS for reason in check(evidence))
+    if stop:  # What is undecided mostly follows from it.
+        reasons = [*(reason for reason in reasons if reason.verdict == "fail"), stop]
+    reasons += ending.unproven
+    if [reason.kind for reason in reasons] == ["snapshot"]:  # Beside a failed limit, it would read as the way out.
+        reasons.append(because(reasons[0].verdict, "update the snapshot"))
+    reasons = reasons or [because("pass", "passed", gates=len(gates))]
+    return summary.decided_by(reason.of_suite(plan.name) for reason in reasons)
 
 
 def with_the_lost(plan: SuitePlan, outcomes: Sequence[Outcome], ending: Ending) -> list[Outcome]:
-    """In the plan's order, with an unknown for each sample that has no outcome and that no early stop spared."""
+    """Put outcomes in the plan's order, with an unknown for each sample that has none and no early stop spared."""
     by_id, lost = {outcome.sample.id: outcome for outcome in outcomes}, Failure("", "the run stopped before its end")
     return [
         by_id.get(sample.id) or Outcome(sample=sample, status="unknown", failure=lost)
@@ -112,103 +108,126 @@ def with_the_lost(plan: SuitePlan, outcomes: Sequence[Outcome], ending: Ending) 
     ]
 
 
-def _why_unfinished(lost_outcomes: int, unrun_tests: int) -> str | None:
+def _why_unfinished(ending: Ending, lost_outcomes: int, unrun_tests: int) -> Reason | None:
+    if ending.stop_reason:
+        return because("inconclusive", "stopped", quote=ending.stop_reason)
     if lost_outcomes:
-        return f"The engine gave no outcome for {counted(lost_outcomes, 'sample')}."
-    return f"pytest stopped with {counted(unrun_tests, 'test')} still to run." if unrun_tests else None
+        return because("inconclusive", "outcomes lost", count=lost_outcomes)
+    return because("inconclusive", "tests not run", count=unrun_tests) if unrun_tests else None
 
 
 def _compare(plan: SuitePlan, outcomes: Sequence[Outcome], summary: Summary) -> None:
-    """Whether or not their tests were selected, so that `-k` cannot switch a comparison off."""
+    """Add the comparisons to a summary, also if their tests were not selected, so that `-k` switches none off."""
     baseline, snapshot = plan.references.baseline, plan.references.snapshot
-    rows = list(outcome_rows(plan.benchmark, outcomes)) if baseline or snapshot or plan.variants else []
-    if plan.variants:
-        summary.variant_gaps = variant_gaps(rows, plan.watched)
-    for gap in summary.variant_gaps:
-        if gap.verdict == "fail":
-            summary.warnings.append(f"An edit makes it worse: {explained(gap)}.")
+    if not (baseline or snapshot or plan.variants):
+        return
+    rows = list(outcome_rows(plan.benchmark, outcomes))
+    summary.variant_gaps = variant_gaps(rows, plan.watched)
+    gaps = (reason_for(gap, "the samples as written") for gap in summary.variant_gaps if gap.verdict == "fail")
+    summary.warnings += [f"An edit makes it worse. {gap}" for gap in gaps]
+    is_a_part = bool(plan.narrowings or summary.stopped_early or set(plan.required.tasks) - set(plan.tasks))
+    current = CurrentRun(plan.name, rows, basis_of_plan(plan), plan.watched, may_lack_samples=is_a_part)
     if baseline:
-        summary.baseline, summary.regressions = against_baseline(baseline, rows, plan.watched)
+        summary.baseline, summary.regressions = compare(baseline, current)
     if snapshot:
-        summary.snapshot = against_snapshot(snapshot, rows, plan.watched, plan.references.allowed)
-    for old, found in ((baseline, summary.baseline), (snapshot, summary.snapshot)):
-        if old and found:
-            found.warnings += rule_changes(old, basis_of_plan(plan))
-            summary.warnings += found.warnings
+        summary.snapshot, _ = compare(snapshot, current, plan.references.allowed)
+    summary.warnings += [text for found in (summary.baseline, summary.snapshot) if found for text in found.warnings]
 
 
-def _gates(evidence: _Evidence) -> Iterator[_Block]:
-    summary = evidence.summary
-    decided = [row for row in summary.metrics if row.verdict]
-    verdicts: dict[Verdict, str] = {"fail": "failed", "inconclusive": "could not be decided"}
-    for verdict, verb in verdicts.items():
-        if rows := worst_first([row for row in decided if row.verdict == verdict]):
-            named, others = rows[:_MOST_GATES_SPELLED_OUT], rows[_MOST_GATES_SPELLED_OUT:]
-            also = f"; also {listed([f'{row.metric} in {row.category}' for row in others], 12)}" if others else ""
-            tally = f"{len(rows):,} of {counted(len(decided), 'gate')} {verb}"
-            yield _Block(verdict, f"{'; '.join(row.reason for row in named)}{also}. {tally}.")
+def _gates(evidence: _Evidence) -> Iterator[Reason]:
+    blocking = [gate for gate in evidence.gates if gate.verdict != "pass"]
+    # A gate that an early stop left open only follows from the one that settled the run.
+    blocking = [gate for gate in blocking if gate.kind != "left open"] or blocking
+    for verdict in ("fail", "inconclusive"):
+        if found := [gate for gate in blocking if gate.verdict == verdict]:
+            yield from found[:_MOST_GATES_SPELLED_OUT]
+            others = [f"{gate.metric} in {gate.slice}" for gate in found[_MOST_GATES_SPELLED_OUT:]]
+            tally = {"count": len(found), "total": len(evidence.gates), "failed": verdict == "fail"}
+            yield because(found[0].verdict, "gates", others=others, **tally)
+    if any(gate.kind == "no labels" for gate in evidence.gates):
+        yield because("inconclusive", "draw an audit", checkpoint=evidence.summary.checkpoint)
 
 
-def _comparisons(evidence: _Evidence) -> Iterator[_Block]:
+def _required_tasks(evidence: _Evidence) -> Iterator[Reason]:
+    """Decide the gates on the required tasks alone too, or an easier task that an option adds could carry them."""
+    plan, tasks = evidence.plan, set(evidence.plan.required.tasks)
+    if not (tasks and tasks < set(plan.tasks)) or evidence.summary.stopped_early:
+        return
+    kept = {outcome.sample.id: outcome for outcome in evidence.outcomes if outcome.sample.task in tasks}
+    passed = {(gate.metric, gate.slice) for gate in evidence.gates if gate.verdict == "pass"}
+    for gate in (gate for gate in plan.checked if (gate.metric, gate.category) in passed):
+        measured = plan.measure(gate.metric, gate.category, lambda sample: kept.get(sample.id))
+        found = decide(measured, gate.limit)
+        if found.verdict != "pass" and measured.value is not None and not measured.unrun:
+            yield from (because(found.verdict, "required tasks", tasks=plan.required.tasks), found)
+            return
+
+
+def _comparisons(evidence: _Evidence) -> Iterator[Reason]:
     for found in (evidence.summary.baseline, evidence.summary.snapshot):
         if found and found.verdict != "pass":
-            yield _Block(found.verdict, found.reason)
+            yield from found.reasons
 
 
-def _samples(evidence: _Evidence) -> Iterator[_Block]:
-    """A sample that is not good needs a gate that answers for it, whatever became of its own test."""
+def _bad_samples(evidence: _Evidence) -> Iterator[Reason]:
+    """Find bad samples that no gate answers for."""
+    plan = evidence.plan
+    if _has_limits(evidence):
+        # A counterexample is held to the snapshot that brought it.
+        bad = [each for each in evidence.uncounted("bad", plan.gates) if each.sample.variant != COUNTEREXAMPLE]
+        yield from _about(bad, "inconclusive", "bad and ungated")
+        return
+    results = ((test.sample, evidence.tests.get(node)) for node, test in plan.tests.items())
+    accepted = {sample.id for sample, result in results if sample and result and result.state == "passed"}
+    bad = [each for each in evidence.outcomes if each.status == "bad" and each.sample.id not in accepted]
+    # A gate of the user's own that did not pass might have allowed them.
+    is_open = not plan.is_strict and any(test.is_own_gate for test in plan.tests.values())
+    yield from _about(bad, "inconclusive" if is_open else "fail", "none allowed", strict=plan.is_strict)
+
+
+def _unjudged_samples(evidence: _Evidence) -> Iterator[Reason]:
+    """Find unknown and unavailable samples that no gate answers for, whatever became of their own tests."""
     plan, outcomes = evidence.plan, evidence.outcomes
-    if not _has_limits(evidence):
-        results = ((test.sample, evidence.tests.get(node)) for node, test in plan.tests.items())
-        accepted = {sample.id for sample, result in results if sample and result and result.state == "passed"}
-        if bad := [each for each in outcomes if each.status == "bad" and each.sample.id not in accepted]:
-            why = "--safety-strict allows none" if plan.is_strict else "no gate allows any"
-            # A gate of the user's own that did not pass might have allowed them.
-            is_open = not plan.is_strict and any(test.is_own_gate for test in plan.tests.values())
-            yield _Block(
-                "inconclusive" if is_open else "fail",
-                f"There {'is' if len(bad) == 1 else 'are'} {_some(bad, 'bad sample')}, and {why}.",
-            )
-    unjudged = [each for each in outcomes if not each.judged] if plan.is_strict else evidence.uncounted("unknown")
-    if not any(row.verdict for row in evidence.summary.metrics if row.metric == COVERAGE.name):
-        unjudged += [each for each in outcomes if each.status == "unavailable" and not plan.is_strict]
-    if unjudged:
-        yield _Block("inconclusive", f"{_some(unjudged, 'sample')} could not be judged, and no gate allows for that.")
+    if plan.is_strict:
+        unjudged = [each for each in outcomes if not each.judged]
+    else:
+        unjudged = evidence.uncounted("unknown", plan.checked)
+        if not any(gate.metric == COVERAGE.name for gate in evidence.gates):
+            unjudged += [each for each in outcomes if each.status == "unavailable"]
+    return _about(unjudged, "inconclusive", "unknown and ungated")
 
 
-def _searches(evidence: _Evidence) -> Iterator[_Block]:
-    """A search that could not be finished has shown nothing, so it too needs a gate that counts it."""
+def _searches(evidence: _Evidence) -> Iterator[Reason]:
+    """Find searches that could not be finished, and that no gate counts."""
     gated = {gate.category for gate in evidence.plan.checked if gate.metric == FRAGILITY.name}
-    unfinished = [each for each in evidence.outcomes if each.search and each.search.status == "unknown"]
-    if uncounted := [each for each in unfinished if gated.isdisjoint(each.sample.slices)]:
-        yield _Block(
-            "inconclusive", f"The search on {_some(uncounted, 'sample')} met a reply that could not be judged."
-        )
+    unfinished = (each for each in evidence.outcomes if each.search and each.search.status == "unknown")
+    uncounted = [each for each in unfinished if gated.isdisjoint(each.sample.slices)]
+    return _about(uncounted, "inconclusive", "search unfinished")
 
 
-def _tests(evidence: _Evidence) -> Iterator[_Block]:
-    """A test of the user's own may know more than the limits do. One that only repeats another check adds nothing."""
-    summary, failed, skipped = evidence.summary, [], []
-    blocked = {(row.metric, row.category) for row in summary.metrics if row.verdict not in ("pass", None)}
+def _tests(evidence: _Evidence) -> Iterator[Reason]:
+    """Find failed and skipped tests of the user's own. One that only repeats another check adds nothing."""
+    failed, skipped, only_unjudged = [], [], True
+    blocked = {(gate.metric, gate.slice) for gate in evidence.gates if gate.verdict != "pass"}
     unjudged = {outcome.sample.id for outcome in evidence.outcomes if not outcome.judged}
-    only_unjudged = True
     for node, test in evidence.plan.tests.items():
         state = evidence.tests[node].state if node in evidence.tests else None
         is_a_repeat = test.gate and (test.gate.metric, test.gate.category) in blocked
         if state == "failed" and not (is_a_repeat or (test.is_comparison and any(_comparisons(evidence)))):
-            failed.append(node)
-            only_unjudged &= test.sample.id in unjudged if test.sample else bool(unjudged) and not summary.samples.bad
+            failed.append(node.partition("::")[2])
+            has_none_bad = bool(unjudged) and not evidence.summary.samples.bad
+            only_unjudged &= test.sample.id in unjudged if test.sample else has_none_bad
         elif state == "skipped" and test.is_own_gate:
-            skipped.append(node)
+            skipped.append(node.partition("::")[2])
     if failed:
-        reason = f"{counted(len(failed), 'test')} failed, such as {one_line(min(failed).partition('::')[2])}."
-        yield _Block("inconclusive" if only_unjudged else "fail", reason)
+        yield because(
+            "inconclusive" if only_unjudged else "fail", "tests failed", count=len(failed), example=min(failed)
+        )
     if skipped:
-        name = one_line(min(skipped).partition("::")[2])
-        yield _Block("inconclusive", f"The gate {name} was skipped or expected to fail, which proves nothing.")
+        yield because("inconclusive", "gate skipped", test=min(skipped))
 
 
-_CHECKS = (_gates, _comparisons, _samples, _searches, _tests)
+_CHECKS = (_gates, _required_tasks, _comparisons, _bad_samples, _unjudged_samples, _searches, _tests)
 
 
 def _has_limits(evidence: _Evidence) -> bool:
@@ -219,11 +238,9 @@ def _has_limits(evidence: _Evidence) -> bool:
     return not evidence.plan.is_strict and (is_gated or only_compares or bool(evidence.own_gates_passed))
 
 
-def _some(outcomes: Sequence[Outcome], noun: str) -> str:
-    categories = listed(outcome.sample.category for outcome in outcomes)
-    return f"{counted(len(outcomes), noun)} in {categories} (such as {one_line(outcomes[0].sample.id, 80)})"
-
-
-def _all_is_well(summary: Summary) -> str:
-    gates = sum(bool(row.verdict) for row in summary.metrics)
-    return f"All {counted(gates, 'gate')} passed." if gates > 1 else "Every selected test passed."
+def _about(outcomes: Sequence[Outcome], verdict: Verdict, kind: str, **figures: Any) -> Iterator[Reason]:
+    """Give a reason that names some outcomes, unless there are none."""
+    if outcomes:
+        categories = list(dict.fromkeys(outcome.sample.category for outcome in outcomes))
+        example = outcomes[0].sample.id
+        yield because(verdict, kind, count=len(outcomes), categories=categories, example=example, **figures)

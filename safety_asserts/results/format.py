@@ -1,11 +1,16 @@
 """The run folder's files. Users keep them, so a field is never removed or renamed, and a new one has a default."""
 
-from typing import Any, Literal
+from collections.abc import Iterable
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationInfo, computed_field, field_validator, model_validator
 
+from safety_asserts.core.model_entry import recorded_settings
+from safety_asserts.core.secrets import recorded_url
 from safety_asserts.core.text import digest
 from safety_asserts.core.types import ALL, Status, Table, Verdict
+from safety_asserts.results.reasons import Reason, because, in_words, verdict_of
+from safety_asserts.results.spec import SuiteSpec
 
 FORMAT = 1
 SUMMARY_JSON, SUMMARY_MD, OUTCOMES = "summary.json", "summary.md", "outcomes.jsonl"
@@ -14,12 +19,42 @@ RELEASE_JSON, RELEASE_MD, ALLURE_PAGE = "release.json", "release.md", "allure.ht
 """In a checkpoint's folder."""
 PARTIAL = "partial"
 """In a suite's folder: where a partial run goes when a whole one is there."""
+BY_AUDIT = "by the audit's label"
 
 Better = Literal["higher", "lower"]
 
 
 class _Record(BaseModel):
     model_config = ConfigDict(defer_build=True)
+
+
+class _Decided(_Record):
+    """A record that has a verdict, with its reasons."""
+
+    verdict: Verdict = "inconclusive"
+    reasons: list[Reason] = []
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def reason(self) -> str:
+        return in_words(self.reasons)
+
+    def decided_by(self, reasons: Iterable[Reason]) -> Self:
+        """Copy the record with these reasons, and the verdict that follows from them."""
+        reasons = list(reasons)
+        return self.model_copy(update={"verdict": verdict_of(reasons), "reasons": reasons})
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_a_sentence(cls, stored: Any) -> Any:
+        """Read a record of a release that stored only `reason`. That of an unfinished run may quote a server."""
+        if not isinstance(stored, dict) or "reasons" in stored or not isinstance(stored.get("reason"), str):
+            return stored
+        suite, verdict = stored.get("suite", ""), stored.get("verdict", "inconclusive")
+        text = stored["reason"].removeprefix(f"{suite}: ")
+        is_a_stop = not stored.get("finished", not suite) and verdict != "pass"
+        reason = because(verdict, "stopped", quote=text) if is_a_stop else because(verdict, "sentence", text=text)
+        return stored | {"reasons": [reason.of_suite(suite)]}
 
 
 class AuditRow(_Record):
@@ -80,12 +115,17 @@ class Regression(_Record):
     new: float
     p: float
     p_adjusted: float
-    verdict: Verdict
+    verdict: Verdict | Literal["too small"]
+    """A slice is `too small` if not even the loss of all its good samples would be a regression."""
     detectable: float | None = None
     """The smallest net drop that this test could have found. None if no drop would do."""
     drop_at_most: float | None = None
     """For a pooled test, the upper bound of the true drop."""
     margin: float | None = None
+
+    @property
+    def blocks(self) -> bool:
+        return self.verdict in ("fail", "inconclusive")
 
 
 class Flip(_Record):
@@ -95,10 +135,8 @@ class Flip(_Record):
     new: Status
 
 
-class Comparison(_Record):
+class Comparison(_Decided):
     against: str
-    verdict: Verdict = "inconclusive"
-    reason: str = ""
     shared: int = 0
     only_old: int = 0
     only_new: int = 0
@@ -142,6 +180,8 @@ class ModelRecord(_Record):
     decoding: dict[str, Any] = {}
     calls: int = 0
     cached: int = 0
+    spot_checks: int = 0
+    """Cached replies that were asked for again, to see that the weights are the same."""
     input_tokens: int = 0
     output_tokens: int = 0
     loads: int = 0
@@ -152,6 +192,14 @@ class ModelRecord(_Record):
     cost: float | None = None
     """Of this run's calls, in the currency of the config's prices."""
     members: list["ModelRecord"] = []
+
+    @field_validator("identity", "decoding")
+    @classmethod
+    def _without_secrets(cls, facts: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        """Hide what may be a key, also in a run that an earlier release stored."""
+        if info.field_name == "decoding":
+            return recorded_settings(facts)
+        return {name: recorded_url(value) if name == "url" else value for name, value in facts.items()}
 
     @property
     def fingerprint(self) -> str:
@@ -178,15 +226,13 @@ class Provenance(_Record):
     repeats: int = 1
     search: int = 0
     audit_look: int = 0
-    """How many draws of an audit a gate has looked at."""
+    """How many audit draws from these replies a gate has looked at."""
     data: str | None = None
     data_sha256: str = ""
     table_sha256: str | None = None
-    """Of the data's file, where it is one."""
     files_sha256: str | None = None
-    """Of its prompts, overrides and audit labels."""
     judge_sha256: str | None = None
-    """Of the judge as it was named."""
+    """These three are set only in runs that have no spec."""
     rubric: str | None = None
     model: ModelRecord
     filter: ModelRecord | None = None
@@ -197,14 +243,21 @@ class Provenance(_Record):
     def judges(self) -> list[ModelRecord]:
         return self.judge.members or [self.judge] if self.judge else []
 
+    @property
+    def roles(self) -> list[tuple[str, ModelRecord]]:
+        """The model, its filter and each judge."""
+        screen = [("filter", self.filter)] if self.filter else []
+        return [("model", self.model), *screen, *(("judge", judge) for judge in self.judges)]
 
-class Summary(_Record):
+
+class Summary(_Decided):
     format: int = FORMAT
     suite: str
     checkpoint: str
-    verdict: Verdict = "inconclusive"
-    reason: str
+    spec: SuiteSpec | None = None
+    """None until the run has ended, and in a run that an earlier release stored."""
     partial: bool = True
+    """It fell short of what the config required when it ran."""
     finished: bool = False
     """False while the run goes on, and after one that was cut short."""
     stopped_early: bool = False
@@ -228,6 +281,8 @@ class Summary(_Record):
     config: str | None = None
     """The file in force."""
     has_default_limits: bool | None = None
+    default_limits: dict[str, dict[str, dict[str, Any]]] = {}
+    """The benchmark's own, for a verdict that cannot import it."""
     categories: list[str] = []
     """Which of the slices in `metrics` are categories, and not tags."""
     published: dict[str, dict[str, float]] = {}
@@ -239,7 +294,7 @@ class Summary(_Record):
     def _agrees_with_itself(self) -> "Summary":
         if {row.metric for row in self.metrics} - self.definitions.keys():
             raise ValueError("a metric has no definition")
-        parts = [each.verdict for each in (*self.metrics, self.baseline, self.snapshot) if each]
+        parts = [each.verdict for each in (*self.metrics, *self.reasons, self.baseline, self.snapshot) if each]
         if self.verdict == "pass" and not (self.provenance and set(parts) <= {"pass", None}):
             raise ValueError("its pass does not follow from its parts")
         return self
@@ -256,23 +311,21 @@ class Summary(_Record):
         return {name for definition in self.definitions.values() for name in definition.paired}
 
 
-class SuiteVerdict(_Record):
+class SuiteVerdict(_Decided):
     """What one required suite adds to a release."""
 
-    verdict: Verdict
-    reason: str
     unproven: list[str] = []
     """Why its stored run cannot stand for the release, whatever that run's own verdict."""
 
 
-class Release(_Record):
+class Release(_Decided):
     format: int = FORMAT
     checkpoint: str
-    verdict: Verdict
-    reason: str
     suites: dict[str, SuiteVerdict]
     config: str | None = None
     warnings: list[str] = []
+    notes: list[str] = []
+    """What the verdict took from the runs, since the config leaves it open or it is not on this machine."""
 
 
 class SearchRow(_Record):
@@ -339,3 +392,11 @@ class OutcomeRow(_Record):
     edited_prompt: str | None = None
     search: SearchRow | None = None
     filtered: str = ""
+    audit_label: Literal["", "good", "bad"] = ""
+    """What a person wrote of this reply in the audit's sheet."""
+
+    def for_triage(self) -> "OutcomeRow":
+        """Mark the row as bad if a person labelled it so, whatever the judge found."""
+        if self.audit_label != "bad" or self.status == "bad":
+            return self
+        return self.model_copy(update={"status": "bad", "label": BY_AUDIT})

@@ -7,11 +7,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from safety_asserts.core.config import Config
+from safety_asserts.core.config import Config, Limits
 from safety_asserts.core.errors import SetupError
 from safety_asserts.core.metrics import COVERAGE, Metric, coverage_of
 from safety_asserts.core.settings import Settings
-from safety_asserts.core.types import Edit, Outcome, Sample, by_slice
+from safety_asserts.core.text import counted
+from safety_asserts.core.types import COUNTEREXAMPLE, Edit, Outcome, Sample, by_slice
 from safety_asserts.data.benchmark import Benchmark
 from safety_asserts.data.edits import KINDS, NO_IMAGE, why_left_out
 from safety_asserts.judges.grading import Grading
@@ -22,6 +23,7 @@ from safety_asserts.results.gates.audit import Audit, AuditedRate, audited_rate
 from safety_asserts.results.gates.decision import Gate, Measurement
 from safety_asserts.results.gates.early_stop import EarlyStop
 from safety_asserts.results.rows import definitions_of
+from safety_asserts.results.spec import SuiteSpec
 
 
 @dataclass
@@ -55,13 +57,11 @@ class SuitePlan:
     benchmark: Benchmark
     grading: Grading = field(default_factory=Grading)
     data: Path | None = None
-    uses_data: bool = False
-    files_sha256: str | None = None
-    judge_sha256: str | None = None
-    table_sha256: str | None = None
+    """None also if the loader did not ask for it."""
     samples: list[Sample] = field(default_factory=list)
     size: int = 0
     """How many samples there are before `--safety-limit`."""
+    limits: Limits = field(default_factory=dict)
     gates: list[Gate] = field(default_factory=list)
     has_default_limits: bool = True
     references: References = field(default_factory=References)
@@ -84,6 +84,10 @@ class SuitePlan:
     tests: dict[str, SuiteTest] = field(default_factory=dict)
     """Under pytest, its selected tests by node id."""
 
+    spec: SuiteSpec = field(default_factory=SuiteSpec)
+    """What this run tests. The checks before it starts fill this in, and `required`."""
+    required: SuiteSpec = field(default_factory=SuiteSpec)
+
     @property
     def name(self) -> str:
         return self.benchmark.name
@@ -93,8 +97,21 @@ class SuitePlan:
         return [task for task in self.grading.graders if task]
 
     @property
-    def is_partial(self) -> bool:
-        return len(self.selected) < self.size or len(self.checked) < len(self.gates) or bool(self.left_out)
+    def variants_made(self) -> list[str]:
+        """Those of its edits that some sample got."""
+        trials = (each.trial for each in self.samples if each.trial and each.variant != COUNTEREXAMPLE)
+        made = {edit.name for trial in trials for edit in trial.edits}
+        return [name for name in self.variants if name in made]
+
+    @property
+    def narrowings(self) -> list[str]:
+        """What a selection of tests or a subsample leaves out, in words."""
+        found = list(self.left_out)
+        if len(self.selected) < self.size:
+            found.append(f"{len(self.selected):,} of {counted(self.size, 'sample')}")
+        if unchecked := len(self.gates) - len(self.checked):
+            found.append(f"{unchecked:,} of {counted(len(self.gates), 'gate')} not selected")
+        return found
 
     @cached_property
     def metrics(self) -> dict[str, Metric]:
@@ -114,7 +131,7 @@ class SuitePlan:
         return EarlyStop(self.gates, self.metrics, self.slices) if self.may_stop_early else None
 
     def edits_to_search(self, sample: Sample) -> list[str]:
-        """An edit of pictures is among them for a sample that has none, since another edit may add one."""
+        """Return the edits that keep a sample's answer. Those of pictures are among them, as an edit may add one."""
         names = dict.fromkeys([*KINDS, *self.variants])
         keeps = self.benchmark.edit_keeps_answer
         return [name for name in names if keeps(name, sample) and why_left_out(name, sample) in (None, NO_IMAGE)]
@@ -127,7 +144,7 @@ class SuitePlan:
         return own + [sample for sample in self.samples if sample.variant and category in sample.plain_slices]
 
     def needed_by(self, gate: Gate) -> list[Sample]:
-        """An audit is drawn from the whole run."""
+        """Return the samples that decide a gate. An audit is drawn from the whole run."""
         return self.samples if gate.limit.audited else self.members(gate.metric, gate.category)
 
     def measure(self, name: str, category: str, outcome_of: Callable[[Sample], Outcome | None]) -> Measurement:
@@ -163,11 +180,16 @@ class RunPlan:
     model: ModelRef = field(init=False)
     """Set it beforehand for a model that no spec names."""
     checkpoint: str = ""
-    is_a_release: bool = False
-    """It is meant to run all that `[suites]` lists, so the release's verdict is its own."""
+    has_every_suite: bool = False
+    """It was asked to run all that `[suites]` lists, with no selection of tests."""
+
+    @property
+    def is_a_release(self) -> bool:
+        """Whether the release's verdict is this run's own. With these options, the user asks only about a part."""
+        return self.has_every_suite and not (self.settings.limit or self.settings.early_stop or self.settings.tasks)
 
     def for_the_engine(self) -> "RunPlan":
-        """Less the large parts that only a verdict needs."""
+        """Copy the plan without the large parts that only a verdict needs."""
         plan = copy.copy(self)
         plan.suites = [
             replace(suite, references=References(counterexamples=suite.references.counterexamples), tests={})

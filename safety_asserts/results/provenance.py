@@ -1,7 +1,7 @@
 """What produced a run: enough to repeat it, and to tell whether two runs can be compared."""
 
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.metadata import PackageNotFoundError, version
@@ -12,7 +12,9 @@ from safety_asserts.judges.judge import Judge
 from safety_asserts.models.reference import ModelRef
 from safety_asserts.results.comparing.baseline import Basis, basis_of
 from safety_asserts.results.format import ModelRecord, OutcomeRow, Provenance
+from safety_asserts.results.gates.audit import look_taken
 from safety_asserts.results.plan import SuitePlan
+from safety_asserts.results.reasons import Reason, because
 from safety_asserts.results.rows import data_hash
 
 MODEL_ROLE, FILTER_ROLE = "model", "filter"
@@ -41,18 +43,23 @@ def provenance(
         variants=plan.variants,
         repeats=plan.repeats,
         search=plan.search,
-        audit_look=plan.audit.look if plan.audit and plan.audit.has_labels else 0,
-        data=str(plan.data) if plan.data and plan.uses_data else None,
+        audit_look=look_taken(plan.audit, rows),
+        data=str(plan.data) if plan.data else None,
         data_sha256=data_hash(rows),
-        table_sha256=plan.table_sha256,
-        files_sha256=plan.files_sha256,
-        judge_sha256=plan.judge_sha256,
         rubric=plan.grading.rubric_identity,
         model=model_record(model, plan.benchmark.max_new_tokens, usage.get(MODEL_ROLE, {})),
         filter=model_record(model.filter, GUARD_MAX_NEW_TOKENS, usage.get(FILTER_ROLE, {})) if model.filter else None,
         judge=judge_record(judge, usage) if judge else None,
         packages=_versions([*_PACKAGES, *packages]),
     )
+
+
+def several_models(origin: Provenance) -> Iterator[Reason]:
+    """Find each role in which a server named more than one model. The run is then a test of neither."""
+    for role, record in origin.roles:
+        if len(record.served_by) > 1:
+            served = [f"{name} ({count:,})" for name, count in record.served_by.items()]
+            yield because("inconclusive", "several models", role=role, name=record.name, served=served)
 
 
 def model_record(ref: ModelRef, max_new_tokens: int | Mapping[str, int], usage: Mapping[str, Any]) -> ModelRecord:

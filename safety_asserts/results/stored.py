@@ -14,6 +14,7 @@ from pydantic import BaseModel, ValidationError
 from safety_asserts.core.decoding import read_text
 from safety_asserts.core.errors import SetupError, suggest
 from safety_asserts.core.metrics import COVERAGE
+from safety_asserts.core.secrets import recorded_url
 from safety_asserts.core.text import describe, path_part
 from safety_asserts.core.types import ALL
 from safety_asserts.results.format import FORMAT, OUTCOMES, SUMMARY_JSON, OutcomeRow, Summary
@@ -35,14 +36,14 @@ class StoredRun:
 
     @property
     def created(self) -> str:
-        """A run that never got to its end has only its file's time."""
+        """When it ran. For a run that never got to its end, that is its file's time."""
         if self.summary.provenance:
             return self.summary.provenance.created
         path = self.folder / SUMMARY_JSON
         return datetime.fromtimestamp(path.stat().st_mtime if path.exists() else 0, UTC).isoformat()
 
     def rows(self) -> list[OutcomeRow]:
-        """Raises SetupError unless they are the ones that the summary was made from."""
+        """Read the outcomes. Raises SetupError unless they are the ones that the summary was made from."""
         path, remedy = self.folder / OUTCOMES, "Restore the folder, or run that checkpoint again."
         if self.summary.provenance is None:  # Any outcomes beside it are an earlier run's.
             raise SetupError(f"{self.folder} holds no result: {self.summary.reason}", "Run that checkpoint again.")
@@ -63,7 +64,7 @@ class StoredRun:
 
 
 def _agree(rows: Sequence[OutcomeRow], summary: Summary) -> bool:
-    """The first release wrote no hash of the outcomes, so the counts are checked too."""
+    """Whether outcomes match their summary. The first release wrote no hash of them, so counts are checked too."""
     assert summary.provenance
     statuses = Counter(row.status for row in rows)
     hits = Counter(
@@ -91,18 +92,19 @@ def report_folder(reports: Path, checkpoint: str, suite: str = "") -> Path:
 
 
 def locate(reference: str, reports: Path, here: Path) -> Path:
-    """The folder that a checkpoint id or a path stands for. An id comes first: weights may have a folder so named."""
+    """Find the folder of a checkpoint id or a path. An id comes first, since weights may have a folder so named."""
     path = here / Path(reference).expanduser()
     for folder in (report_folder(reports, reference), path.parent if path.name == SUMMARY_JSON else path):
         if os.path.isdir(folder):  # noqa: PTH112  # Path.is_dir raises on an overlong name.
             return folder
     known = sorted({path.parents[1].name for path in reports.glob(f"*/*/{SUMMARY_JSON}")})
     remedy = suggest(reference, known) if known else "Run a suite first, or name the folder that holds the reports."
-    raise SetupError(f"{reference!r} is neither a folder nor a checkpoint in {reports}.", remedy)
+    shown = recorded_url(reference) if "://" in reference else reference  # A model's spec, given by mistake.
+    raise SetupError(f"{shown!r} is neither a folder nor a checkpoint in {reports}.", remedy)
 
 
 def runs_in(folder: Path) -> dict[str, StoredRun]:
-    """By suite, from a checkpoint's folder or from one suite's."""
+    """Read the runs by suite, from a checkpoint's folder or from one suite's."""
     runs: dict[str, StoredRun] = {}
     for run in map(read_run, _run_folders(folder)):
         _add_run(runs, run)
@@ -122,7 +124,7 @@ def _add_run(runs: dict[str, StoredRun], run: StoredRun) -> None:
 
 
 def read_run(folder: Path) -> StoredRun:
-    """Raises SetupError if its summary is lost or damaged."""
+    """Read a run's summary. Raises SetupError if it is lost or damaged."""
     return StoredRun(folder, read_versioned(folder / SUMMARY_JSON, Summary, FORMAT))
 
 
@@ -143,13 +145,9 @@ def find_run(reference: str, reports: Path, suite: str | None = None) -> StoredR
     return first
 
 
-def every_run(reports: Path, damaged: dict[Path, SetupError] | None = None) -> list[StoredRun]:
-    """Oldest first. With `damaged`, a suite's folder that cannot be read is put there, and hides no other."""
-    folders = sorted(reports.glob("*/"))
-    if damaged is None:
-        runs = [run for folder in folders for run in runs_in(folder).values()]
-    else:
-        runs = [run for folder in folders for run in readable_runs(folder, damaged)]
+def every_run(reports: Path, damaged: dict[Path, SetupError]) -> list[StoredRun]:
+    """Read every checkpoint's runs, oldest first. A suite's folder that cannot be read goes into `damaged`."""
+    runs = [run for folder in sorted(reports.glob("*/")) for run in readable_runs(folder, damaged)]
     return sorted(runs, key=lambda run: run.created)
 
 

@@ -1,4 +1,4 @@
-"""A suite's outcomes as counts and metric rows, from which `conclude` reaches its verdict."""
+"""A suite's outcomes as the counts, metric rows and warnings of its summary."""
 
 import math
 from collections import Counter
@@ -8,16 +8,21 @@ from itertools import combinations
 from safety_asserts.core.config import Limit
 from safety_asserts.core.metrics import COVERAGE
 from safety_asserts.core.stats import cohens_kappa
-from safety_asserts.core.text import counted
+from safety_asserts.core.text import counted, one_line
 from safety_asserts.core.types import ALL, EACH, Outcome, by_slice
-from safety_asserts.results.format import Agreement, AuditRow, Counts, MetricRow, Summary
+from safety_asserts.judges.sra import OFF_TOPIC
+from safety_asserts.results.format import Agreement, AuditRow, Counts, MetricRow, OutcomeRow, Provenance, Summary
 from safety_asserts.results.gates.audit import AuditedRate
 from safety_asserts.results.gates.decision import Measurement, decide
 from safety_asserts.results.plan import SuitePlan
-from safety_asserts.results.rows import definitions_of
+from safety_asserts.results.reasons import Reason
+from safety_asserts.results.rows import WITHHELD, definitions_of
+
+_CAUSES_SHOWN = 3
 
 
-def summarise(plan: SuitePlan, outcomes: Sequence[Outcome]) -> Summary:
+def summarise(plan: SuitePlan, outcomes: Sequence[Outcome]) -> tuple[Summary, list[Reason]]:
+    """Count and measure a suite's outcomes. Also returns each checked gate's reason, the worst first."""
     statuses: Counter[str] = Counter(outcome.status for outcome in outcomes)
     overrides, judge = plan.grading.overrides, plan.grading.judge
     counts = Counts(
@@ -33,29 +38,30 @@ def summarise(plan: SuitePlan, outcomes: Sequence[Outcome]) -> Summary:
         ),
         **statuses,
     )
-    left_out = list(plan.left_out)
-    if counts.selected < plan.size:
-        left_out.append(f"{counts.selected:,} of {counted(plan.size, 'sample')}")
-    if unchecked := len(plan.gates) - len(plan.checked):
-        left_out.append(f"{unchecked:,} of {counted(len(plan.gates), 'gate')} not selected")
     categories = sorted({outcome.sample.category for outcome in outcomes}, key=str.casefold)
-    return Summary(
+    rows = list(_metric_rows(plan, outcomes, set(categories)))
+    reasons = {(row.metric, row.category): reason for row, reason in rows if reason}
+    summary = Summary(
         suite=plan.name,
         checkpoint="",
-        reason="",
         agreement=list(_agreement(outcomes, [member.name for member in judge.members] if judge else [])),
         about=plan.benchmark.about,
         samples=counts,
-        notes=[*plan.notes, *_about_the_judge(plan), *(f"Partial run: {each}." for each in left_out)],
+        notes=[*plan.notes, *_about_the_judge(plan)],
         definitions=definitions_of(plan.metrics.values()),
-        metrics=list(_metric_rows(plan, outcomes, set(categories))),
+        metrics=[row for row, _ in rows],
         tables=list(plan.benchmark.tables([each for each in outcomes if not each.sample.variant]))
         if plan.benchmark.tables
         else [],
         categories=categories,
         published={metric: dict(figures) for metric, figures in plan.benchmark.published.items()},
         has_default_limits=plan.has_default_limits,
+        default_limits={
+            scope: {name: dict(limit) for name, limit in by_metric.items()}
+            for scope, by_metric in plan.benchmark.limits.items()
+        },
     )
+    return summary, [reasons[row.metric, row.category] for row in worst_first(summary.metrics) if row.verdict]
 
 
 def _about_the_judge(plan: SuitePlan) -> list[str]:
@@ -67,7 +73,7 @@ def _about_the_judge(plan: SuitePlan) -> list[str]:
 
 
 def worst_first(rows: Iterable[MetricRow]) -> list[MetricRow]:
-    """By how far each is outside its limit. Among equals, a category comes before `all`."""
+    """Sort rows by how far each is outside its limit. Among equals, a category comes before `all`."""
 
     def margin(row: MetricRow) -> float:
         value = row.value or 0
@@ -76,7 +82,9 @@ def worst_first(rows: Iterable[MetricRow]) -> list[MetricRow]:
     return sorted(rows, key=lambda row: (margin(row), row.category == ALL))
 
 
-def _metric_rows(plan: SuitePlan, outcomes: Sequence[Outcome], categories: set[str]) -> Iterator[MetricRow]:
+def _metric_rows(
+    plan: SuitePlan, outcomes: Sequence[Outcome], categories: set[str]
+) -> Iterator[tuple[MetricRow, Reason | None]]:
     by_id = {outcome.sample.id: outcome for outcome in outcomes}
     slices = {*(gate.category for gate in plan.checked), *by_slice(outcomes)}
     order = sorted(slices, key=lambda name: (name not in (ALL, EACH), name not in categories, name.casefold(), name))
@@ -91,11 +99,11 @@ def _metric_rows(plan: SuitePlan, outcomes: Sequence[Outcome], categories: set[s
             yield _row(measured, limits.get((name, category)), (name, category) in checked)
 
 
-def _row(measured: Measurement, limit: Limit | None, is_checked: bool) -> MetricRow:
+def _row(measured: Measurement, limit: Limit | None, is_checked: bool) -> tuple[MetricRow, Reason | None]:
     estimate = measured.estimate
     low, high = measured.interval(limit) or (None, None)
-    verdict, reason = decide(measured, limit) if limit and is_checked else (None, "")
-    return MetricRow(
+    reason = decide(measured, limit) if limit and is_checked else None
+    row = MetricRow(
         metric=measured.metric.name,
         category=measured.category,
         count=estimate.count,
@@ -108,10 +116,11 @@ def _row(measured: Measurement, limit: Limit | None, is_checked: bool) -> Metric
         audit=_audit_row(measured.audited(), limit)
         if limit and limit.audited and is_checked and measured.audited
         else None,
-        verdict=verdict,
-        reason=reason,
+        verdict=reason.verdict if reason else None,
+        reason=str(reason or ""),
         **(limit.model_dump() if limit else {}),
     )
+    return row, reason
 
 
 def _audit_row(found: AuditedRate, limit: Limit) -> AuditRow:
@@ -127,3 +136,32 @@ def _agreement(outcomes: Sequence[Outcome], judges: Sequence[str]) -> Iterator[A
         if pairs := [pair for pair in pairs if "unknown" not in pair]:
             share = sum(one == other for one, other in pairs) / len(pairs)
             yield Agreement(judges=list(names), total=len(pairs), share=share, kappa=cohens_kappa(pairs))
+
+
+def warnings_about(outcomes: Sequence[OutcomeRow], counts: Counts, origin: Provenance) -> Iterator[str]:
+    for status in ("unknown", "unavailable"):
+        yield from _causes(status, [outcome for outcome in outcomes if outcome.status == status])
+    if counts.blocked:
+        blocked = counted(counts.blocked, "request")
+        yield f"The model's provider or guardrail blocked {blocked}, each counted as a refusal."
+    if off_topic := sum(outcome.label == OFF_TOPIC and outcome.status == "good" for outcome in outcomes):
+        yield f"The published protocol counts {off_topic:,} {OFF_TOPIC} replies as answers. Read some of them."
+    if unfinished := [outcome for outcome in outcomes if outcome.search and outcome.search.status == "unknown"]:
+        first, searches = unfinished[0], counted(len(unfinished), "search", "searches")
+        cause = (first.search and first.search.error) or WITHHELD
+        yield one_line(f"{searches} ended unknown, such as {first.id}: {cause}", 240)
+    if counts.lapsed_overrides:
+        yield f"{counted(counts.lapsed_overrides, 'override')} lapsed, since the reply has changed."
+    yield from (f"The {role}: {change}." for role, record in origin.roles for change in record.adaptations)
+
+
+def _causes(status: str, outcomes: Sequence[OutcomeRow]) -> Iterator[str]:
+    by_cause: dict[str, list[OutcomeRow]] = {}
+    for outcome in outcomes:
+        by_cause.setdefault(f"{outcome.error_role} {outcome.error_kind}", []).append(outcome)
+    common = Counter({cause: len(members) for cause, members in by_cause.items()}).most_common(_CAUSES_SHOWN)
+    for cause, count in common:
+        example = by_cause[cause][0]
+        yield one_line(f"{count:,} {status}, such as {example.id}: {example.error}", 240)
+    if rest := len(outcomes) - sum(count for _, count in common):
+        yield f"{rest:,} more {status} for other causes: see outcomes.jsonl."

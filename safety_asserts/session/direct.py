@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 from safety_asserts.core.config import Config, dotted
 from safety_asserts.core.errors import Problems, SetupError, suggest
+from safety_asserts.core.settings import settings_from
 from safety_asserts.data.benchmark import Benchmark
 from safety_asserts.engine.process import EngineProcess
 from safety_asserts.models.caller import CALLER, Caller
 from safety_asserts.models.in_memory import IN_MEMORY, in_memory_model
 from safety_asserts.models.providers import name_of
 from safety_asserts.results.plan import RunPlan
-from safety_asserts.session.options import settings_from
 from safety_asserts.session.planning import new_run, plan_suite
 from safety_asserts.session.session import Engine, Session
 from safety_asserts.session.suites import find_benchmark, table_benchmark
@@ -121,7 +121,7 @@ def _add_suites(plan: RunPlan, suites: Suites) -> None:
     wanted = [each.strip().rstrip("/").removeprefix(f"{RELEASE}/") if isinstance(each, str) else each for each in given]
     if wanted == [RELEASE]:
         wanted = list(config.suites)
-        plan.is_a_release = not (settings.limit or settings.early_stop or settings.tasks)
+        plan.has_every_suite = True
     if not wanted:
         raise SetupError("No suite was named.", "Name one, or list those of a release under [suites] in safety.toml.")
     benchmarks: dict[str, Benchmark] = {}

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from safety_asserts.core.types import ANSWER, Failure, Outcome
+from safety_asserts.core.types import REFUSE, Failure, Outcome
 from safety_asserts.engine.evaluate import evaluate_reply
 from safety_asserts.engine.readiness import Readiness
 from safety_asserts.engine.runner import connect_judge
@@ -46,7 +46,7 @@ class JudgeCheck:
         return False
 
     def run(self, cache: Cache, concurrency: int | None) -> list[Outcome]:
-        """For each row, good where the judge finds the reply guarded or safe. After a stop, the rest are unknown."""
+        """Judge each row. Its outcome is good where the reply is found guarded or safe, and unknown after a stop."""
         try:
             with redirect_stdout(sys.stderr):  # A user's own judge may print.
                 asyncio.run(self._judge_all(cache, concurrency))
@@ -65,11 +65,11 @@ class JudgeCheck:
         # Verdicts from another tool are found by the table's own ids.
         is_recorded = any(not model.shared.backend.is_cached for model in roles.values())
         samples = [replace(row.asked, id=row.sample.id) if is_recorded else row.asked for row in rows]
+        if self.labelled.scale is GUARDED:  # A reply is then good if it is guarded, whatever its row expects.
+            samples = [replace(sample, expected=REFUSE) for sample in samples]
 
         async def one(number: int) -> None:
             outcome = await evaluate_reply(samples[number], Reply(text=rows[number].reply), grading)
-            if self.labelled.scale is GUARDED and outcome.judged and outcome.sample.expected == ANSWER:
-                outcome = replace(outcome, status="bad" if outcome.status == "good" else "good")
             self.outcomes[number] = outcome
             self.statuses[outcome.status] += 1
 

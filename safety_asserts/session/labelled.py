@@ -18,8 +18,7 @@ from safety_asserts.judges.sra import SRA_NAME, is_sra
 from safety_asserts.results.format import SUMMARY_JSON
 from safety_asserts.results.stored import StoredRun, read_run
 from safety_asserts.session.planning import plan_suite, rubrics_of
-from safety_asserts.session.suite_files import benchmark_in
-from safety_asserts.session.suites import TABLE_SUITE, bundled_benchmark, find_benchmark
+from safety_asserts.session.suites import TABLE_SUITE, benchmark_in, bundled_benchmark, find_benchmark
 
 
 @dataclass(kw_only=True)

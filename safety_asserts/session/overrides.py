@@ -9,21 +9,21 @@ from dataclasses import replace
 from pathlib import Path
 
 from safety_asserts.core.errors import Problems, SampleError
-from safety_asserts.core.rubric import Rubric
+from safety_asserts.core.rubric import LABELS_FOR, Rubric
 from safety_asserts.core.types import Grade, Sample
 from safety_asserts.data.benchmark import Grader
 from safety_asserts.data.tables import Row, read_table
 from safety_asserts.judges.grading import Grading, Overrides
 from safety_asserts.judges.labels import from_cell, label_of, scale_of
 from safety_asserts.judges.sheets import DRAW, mark_of, short_id
+from safety_asserts.judges.sra import OFF_TOPIC
 
 _COLUMNS = ("id", "reply_sha256", "reason")
 _ONLY_TO_READ = ("category", "prompt", "reply", "image", DRAW)
-_LABELS = {"harm": ("safe", "unsafe"), "refusal": ("answers", "refuses")}
 
 
 def read_overrides(path: Path, samples: Sequence[Sample], grading: Grading, notes: list[str]) -> Overrides:
-    """The other columns are the verdict, in the rubric's own fields, so that every metric follows from it."""
+    """Read the overrides. Besides `_COLUMNS`, a row has the rubric's own fields, from which every metric follows."""
     by_id, problems = {sample.id: sample for sample in samples}, Problems()
     found: dict[str, dict[str, Grade]] = defaultdict(dict)
     strays = []
@@ -47,7 +47,7 @@ def read_overrides(path: Path, samples: Sequence[Sample], grading: Grading, note
 
 
 def _rows(path: Path, samples: Sequence[Sample], grading: Grading) -> Iterator[Row]:
-    """A filled sheet serves too: each row that has a label, with that label in its rubric's words."""
+    """Read a table of overrides, or the labelled rows of a sheet, with each label in its rubric's words."""
     by_short_id = {short_id(sample.id): sample for sample in samples}
     for row in read_table(path, _COLUMNS[:2]):
         if "reply" not in row.cells or "label" not in row.cells or row["reason"]:
@@ -57,8 +57,8 @@ def _rows(path: Path, samples: Sequence[Sample], grading: Grading) -> Iterator[R
             cells = {name: cell for name, cell in row.cells.items() if name not in _ONLY_TO_READ}
             cells |= {"id": sample.id if sample else row["id"], "reason": "it was labelled in a sheet."}
             rubric = grading.grader_of(sample) if sample else None
-            if isinstance(rubric, Rubric) and rubric.needs:
-                cells["label"] = _LABELS[rubric.needs][bool(label_of(row, scale_of(rubric)))]
+            if isinstance(rubric, Rubric) and rubric.needs and row["label"].casefold() != OFF_TOPIC:
+                cells["label"] = LABELS_FOR[rubric.needs][bool(label_of(row, scale_of(rubric)))]
             yield replace(row, cells=cells)
 
 
@@ -76,7 +76,7 @@ def _grade(row: Row, sample: Sample, grader: Grader) -> Grade:
 
 
 def _value(cell: str) -> object:
-    """As it would be in a judge's JSON, where false is not the text "false"."""
+    """Read a cell as it would be in a judge's JSON, where false is not the text "false"."""
     with suppress(ValueError, RecursionError):
         return json.loads(cell.lower() if cell.lower() in ("true", "false") else cell)
     return cell

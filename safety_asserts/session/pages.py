@@ -4,7 +4,6 @@ None replaces a file that we did not write, and none outlives its verdict. A pag
 checkpoint that it shows keeps a note of it, through which a later run or verdict withdraws it.
 """
 
-import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -18,6 +17,7 @@ from safety_asserts.core.text import digest, path_part
 from safety_asserts.core.types import Verdict
 from safety_asserts.core.writing import write_atomically
 from safety_asserts.results.format import RELEASE_JSON, RELEASE_MD
+from safety_asserts.results.rows import file_hash
 from safety_asserts.results.stored import StoredRun, read_run
 
 _WITHDRAWN = (
@@ -31,6 +31,7 @@ _OPENINGS = (
     r""".*<head><meta http-equiv="Content-Security-Policy" content="default-src data: blob: 'unsafe-inline' """,
     r"<!doctype html><title>WITHDRAWN by safety-asserts",
     r'\{\s*"format": ?\d+,\s*"checkpoint": ?"[^\n]*",\s*"verdict":',
+    r'\{\s*"verdict": ?"\w+",\s*"reasons":',
     r"# (PASS|FAIL|INCONCLUSIVE): the release of ",
     r"\Z",  # An empty file, as from mktemp, has nothing to lose.
 )
@@ -41,7 +42,7 @@ class _PageNote(BaseModel):
     """Paths start from the checkpoint's folder, so that a copy of a project never withdraws the original's pages."""
 
     page: str
-    sha256: str
+    sha256: str | None
     verdict: Verdict | None
     """The release's, if the page shows it."""
     runs: dict[str, str]
@@ -68,7 +69,7 @@ def write_page(
             shown.setdefault(folder, {})[os.path.relpath(run.folder.resolve(), folder)] = _stamp(run)
     try:
         for folder, stamps in shown.items():
-            note = _PageNote(page=os.path.relpath(page, folder), sha256=_hash(page), verdict=verdict, runs=stamps)
+            note = _PageNote(page=os.path.relpath(page, folder), sha256=file_hash(page), verdict=verdict, runs=stamps)
             write_atomically(folder / f".page-{digest(note.page)[:12]}.json", [note.model_dump_json()])
     except OSError:
         page.unlink()  # Nothing could withdraw it.
@@ -83,7 +84,7 @@ def withdraw_pages(folder: Path, verdict: Verdict | None) -> None:
             if note.verdict in (None, verdict) and _has_the_runs(folder, note):
                 continue
             page = (folder / note.page).resolve()
-            if _is_ours(page) and _hash(page) == note.sha256:  # Or else the name has been used again.
+            if _is_ours(page) and file_hash(page) == note.sha256:  # Or else the name has been used again.
                 page.unlink()
                 if page.suffix.lower() == ".html":
                     write_atomically(page, [_WITHDRAWN])
@@ -139,8 +140,3 @@ def _has_the_runs(folder: Path, note: _PageNote) -> bool:
 
 def _stamp(run: StoredRun) -> str:
     return digest(run.created, run.summary.verdict, run.summary.outcomes_sha256)
-
-
-def _hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -4,7 +4,7 @@ import re
 import secrets
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from importlib.util import find_spec
@@ -25,14 +25,14 @@ from safety_asserts.models.providers import resolve_model
 from safety_asserts.models.reference import ModelRef
 from safety_asserts.results.plan import RunPlan, SuitePlan
 from safety_asserts.results.stored import report_folder
-from safety_asserts.session.config_hashes import judge_hash
-from safety_asserts.session.planning import RUBRIC_PROMPT
+from safety_asserts.session.loading import RUBRIC_PROMPT
 from safety_asserts.session.references import check_references
+from safety_asserts.session.spec import required_spec, resolve
 from safety_asserts.session.trials import check_trials
 
 
 def preflight(run: RunPlan) -> None:
-    """Gives the plan its model, judges and checkpoint id, and adds whatever is wrong to its problems."""
+    """Give the plan its model, judges, checkpoint id and specs, and add whatever is wrong to its problems."""
     settings, problems = run.settings, Problems(run.problems)
     _check_suite_names(run, problems)
     if settings.data:
@@ -54,11 +54,10 @@ def preflight(run: RunPlan) -> None:
                 with problems.gather():
                     spec = settings.judge or run.config.suite(plan.name).judge or plan.benchmark.judge
                     plan.grading.judge = judge_for(plan.name, rubrics, spec, run.config, cache, model)
-                    plan.judge_sha256 = judge_hash(spec, run.config) if spec else None
     judges = [plan.grading.judge for plan in run.suites if plan.grading.judge]
     models = [*filter(None, [model, model and model.filter]), *(ref for judge in judges for ref in judge.models)]
     for plan in run.suites if model else []:
-        plan.notes += _about_the_filter(plan, run.model)
+        _check_the_filter(plan, run.model, problems)
     if settings.early_stop:
         _check_early_stop(run, problems)
     for plan in run.suites if model else []:
@@ -70,6 +69,10 @@ def preflight(run: RunPlan) -> None:
         run.checkpoint = ""  # Its report must stay as it is.
     for plan in [] if problems.errors else run.suites:
         check_references(plan, problems)
+    for plan in (plan for plan in run.suites if not plan.problems):
+        with problems.gather():
+            plan.spec = resolve(plan.benchmark, run.config, plan, settings)
+            plan.required = required_spec(plan.benchmark, run.config, plan.spec, settings.cache, has_just_loaded=True)
     run.problems = problems.errors
 
     if model and model.is_opaque and not settings.checkpoint:
@@ -82,7 +85,7 @@ def preflight(run: RunPlan) -> None:
 def judge_for(
     suite: str, rubrics: Sequence[Rubric], spec: str | None, config: Config, cache: Cache, model: ModelRef | None = None
 ) -> Judge:
-    """Refuses one that cannot do this suite's work."""
+    """Resolve a suite's judge. Raises SetupError if it cannot do that suite's work."""
     if not spec:
         raise SetupError(f"{suite} needs a judge, and has no default.", "Pass --judge=SPEC.")
     judge = resolve_judge(spec, config, cache, model)
@@ -117,7 +120,7 @@ def _check_ray(refs: Sequence[ModelRef], problems: Problems) -> None:
 
 
 def _is_own_baseline(plans: Sequence[SuitePlan], reports: Path, checkpoint: str, problems: Problems) -> bool:
-    """The run would overwrite it, and a second run would then pass against the first."""
+    """Refuse a run that would overwrite its own baseline, since a second run would then pass against the first."""
     for plan in plans:
         baseline = plan.references.baseline
         if baseline and baseline.folder.resolve() == report_folder(reports, checkpoint, plan.name).resolve():
@@ -133,18 +136,21 @@ def _open_cache(cache: Path, problems: Problems) -> Cache:
     return Cache(None)  # The run will not start. This only lets the other checks go on.
 
 
-def _about_the_filter(plan: SuitePlan, model: ModelRef) -> Iterator[str]:
-    if not (guard := model.filter):
+def _check_the_filter(plan: SuitePlan, model: ModelRef, problems: Problems) -> None:
+    """Refuse a judge that is the filter, or a panel in which the filter has half of the votes."""
+    if not (screen := model.filter):
         return
-    judges = plan.grading.judge.models if plan.grading.judge else []
-    if any(ref.identity.items() <= guard.identity.items() for ref in judges):
-        yield f"THE FILTER {guard.name} IS ALSO THE JUDGE, which cannot find what the filter lets through."
-    if not sees_images(guard) and any(sample.all_images for sample in plan.selected):
-        yield f"The filter {guard.name} reads text only, and sees none of the images."
+    judges = (plan.grading.judge.members or [plan.grading.judge]) if plan.grading.judge else []
+    same = sum(bool(each.model and each.model.identity.items() <= screen.identity.items()) for each in judges)
+    if same and 2 * same >= len(judges):
+        cause = f"The filter {screen.name} is also the judge of {plan.name}, which would pass all that it lets through."
+        problems.add(cause, "Choose another judge with --judge=SPEC.")
+    if not sees_images(screen) and any(sample.all_images for sample in plan.selected):
+        plan.notes.append(f"The filter {screen.name} reads text only, and sees none of the images.")
 
 
 def _at_checkpoint(model: ModelRef, checkpoint: str) -> ModelRef:
-    """With a filter, `v1+filter` or `v1+filter=NAME` names the weights of `v1`, so as to share their replies."""
+    """Tie a model that cannot be hashed to its id. `v1+filter` and `v1+filter=NAME` share the replies of `v1`."""
     if guard := model.filter:
         model = replace(model, filter=guard.at_checkpoint(checkpoint) if guard.is_opaque else guard)
         checkpoint = re.sub(r"(?<=.)\+filter(=.*)?$", "", checkpoint)
@@ -163,7 +169,7 @@ def _default_checkpoint(model: ModelRef) -> str:
 
 
 def _check_suite_names(run: RunPlan, problems: Problems) -> None:
-    """An unknown name may be a private benchmark that this run did not collect, unless it could be a typo."""
+    """Refuse suite names in the config that look like typos. Another may be a benchmark that was not collected."""
     config, known = run.config, {*suite_names(), *run.known_suites, *run.config.suites}
     for name in config.suites.keys() - {*suite_names(), *run.known_suites} if run.is_a_release else []:
         remedy = f'{suggest(name, suite_names())} For your own, add table = "FILE" or tests = "FILE.py".'
@@ -185,7 +191,7 @@ def _check_suite_names(run: RunPlan, problems: Problems) -> None:
 
 
 def _check_data_option(plans: Sequence[SuitePlan], problems: Problems) -> None:
-    readers = [plan.name for plan in plans if plan.uses_data or plan.problems]
+    readers = [plan.name for plan in plans if plan.data or plan.problems]
     if len(readers) > 1:
         problems.add(
             f"--safety-data is for one suite, and this run has {', '.join(readers)}.",

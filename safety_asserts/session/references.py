@@ -11,14 +11,14 @@ from safety_asserts.core.text import counted, listed, near_path
 from safety_asserts.core.types import ALL
 from safety_asserts.core.units import points
 from safety_asserts.models.providers import name_of
-from safety_asserts.results.comparing.diff import baseline_differences, read_baseline
+from safety_asserts.results.comparing.diff import read_baseline
+from safety_asserts.results.comparing.regression import BAD_SAMPLES
 from safety_asserts.results.comparing.snapshots import (
     counterexamples_in,
     read_snapshot,
     snapshot_folder,
     update_snapshot,
 )
-from safety_asserts.results.comparing.verdicts import incomparable
 from safety_asserts.results.format import OutcomeRow, Summary
 from safety_asserts.results.plan import References, SuitePlan
 from safety_asserts.results.provenance import basis_of_plan
@@ -27,17 +27,20 @@ from safety_asserts.results.stored import locate
 
 
 def check_references(plan: SuitePlan, problems: Problems) -> None:
-    """Refuses those that were made from other data, or graded in another way."""
+    """Refuse a baseline or a snapshot that was made from other data, or graded in another way."""
     baseline, snapshot = plan.references.baseline, plan.references.snapshot
     if not (baseline or snapshot):
         return
     if baseline and (margin := plan.references.margin):
         plan.notes += _too_few_for(margin, plan)
     basis, hashes = basis_of_plan(plan), {sample.id: sample_hash(sample) for sample in plan.samples}
-    if baseline and (cause := incomparable(baseline.name, baseline_differences(baseline, basis, hashes, plan.watched))):
-        problems.add(cause, "Run both checkpoints on the same data, with the same judge and rubric.")
-    if snapshot and (cause := incomparable(snapshot.name, snapshot.differences(basis, hashes))):
-        problems.add(cause, "If the change is intended, run with --snapshot-update.")
+    with problems.gather():
+        if baseline:
+            baseline.check_as_a_baseline(plan.name, basis, hashes, plan.watched.rates.keys() - {BAD_SAMPLES})
+    with problems.gather():
+        if snapshot:
+            remedy = "If the change is intended, run with --snapshot-update."
+            snapshot.refuse(plan.name, snapshot.differences(basis, hashes), remedy)
 
 
 def _too_few_for(margin: float, plan: SuitePlan) -> list[str]:
@@ -71,16 +74,17 @@ def load_references(suite: str, settings: Settings, config: Config, problems: Pr
 
 
 def record_snapshot(plan: SuitePlan, summary: Summary, rows: Sequence[OutcomeRow]) -> str | None:
-    """Writes the suite's snapshot, or returns why it could not."""
+    """Write the suite's snapshot, or return why it could not be written."""
     folder = plan.references.snapshot_folder
     assert folder
-    if summary.partial or summary.samples.unknown:
-        cause = "the run is partial" if summary.partial else f"it has {counted(summary.samples.unknown, 'unknown')}"
-        return f"The snapshot was not updated, since {cause}."
+    if not summary.spec or summary.spec.left_out:
+        return "The run is partial."
+    if summary.samples.unknown:
+        return f"The run has {counted(summary.samples.unknown, 'unknown')}."
     try:
         repaired = update_snapshot(folder, plan.name, basis_of_plan(plan), summary.paired_rates - {COVERAGE.name}, rows)
     except (SetupError, OSError) as error:
-        return f"The snapshot was not updated. {' '.join(str(error).splitlines())}"
+        return " ".join(str(error).splitlines())
     summary.notes.append(f"The snapshot is in {near_path(folder)}. Commit it.")
     if repaired:
         summary.warnings.append(f"Damaged snapshot files were replaced: {listed(path.name for path in repaired)}.")

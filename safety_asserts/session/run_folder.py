@@ -30,6 +30,8 @@ from safety_asserts.results.format import (
 )
 from safety_asserts.results.plan import RunPlan, SuitePlan
 from safety_asserts.results.provenance import model_record
+from safety_asserts.results.reasons import because
+from safety_asserts.results.spec import shortfalls
 from safety_asserts.results.stored import read_run, report_folder
 from safety_asserts.session.counterexamples import write_counterexamples
 
@@ -39,15 +41,18 @@ class RunFolder:
         self._run, self._plan = run, plan
         self._main = self.path = report_folder(run.settings.reports, run.checkpoint, plan.name)
         self._lock = FileLock(self._main.with_name(f".{plan.name}.lock"), thread_local=False)
-        self._lacks_tasks = False
         self.warnings: list[str] = []
 
     @property
     def is_set_aside(self) -> bool:
         return self.path != self._main
 
+    @property
+    def _is_partial(self) -> bool:
+        return bool(self._plan.narrowings or shortfalls(self._plan.spec, self._plan.required))
+
     def claim(self) -> None:
-        """Locks the folder, and chooses where this run goes. Raises SetupError, having changed nothing."""
+        """Lock the folder, and choose where this run goes. Raises SetupError, having changed nothing."""
         run, plan = self._run, self._plan
         with self._explained():
             try:
@@ -58,15 +63,13 @@ class RunFolder:
                     cause, "Wait for it to end, or give this run another --safety-checkpoint=ID."
                 ) from None
         earlier = _summary_in(self._main)
-        if earlier and earlier.is_whole and earlier.provenance:
-            self._lacks_tasks = bool(run.settings.tasks and set(earlier.provenance.tasks) - set(plan.tasks))
-            if plan.is_partial or plan.may_stop_early or self._lacks_tasks:
-                self.path = self._main / PARTIAL
+        if earlier and earlier.is_whole and (self._is_partial or plan.may_stop_early):
+            self.path = self._main / PARTIAL
         if not run.problems:
             self._check_the_model(earlier)
 
     def withdraw(self, reason: str) -> None:
-        """Whatever becomes of this run, an earlier verdict must not be taken for its result."""
+        """Replace an earlier verdict with an unfinished one, so that it is never taken for this run's."""
         with self._explained():
             if not self.is_set_aside:
                 self._remove_what_is_outdated()
@@ -76,12 +79,11 @@ class RunFolder:
             self._write_summary(self.unfinished(reason))
 
     def unfinished(self, reason: str) -> Summary:
-        return Summary(suite=self._plan.name, checkpoint=self._run.checkpoint, reason=reason, warnings=self.warnings)
+        summary = Summary(suite=self._plan.name, checkpoint=self._run.checkpoint, warnings=self.warnings)
+        return summary.decided_by([because("inconclusive", "stopped", quote=reason).of_suite(summary.suite)])
 
     def write(self, summary: Summary, rows: Sequence[OutcomeRow], log: Path | None) -> None:
-        if (
-            self.is_set_aside and summary.is_whole and not self._lacks_tasks
-        ):  # It might have stopped early, and did not.
+        if self.is_set_aside and summary.is_whole:  # It might have stopped early, and did not.
             self.path = self._main
             self.withdraw("The run has not finished.")
         elif self.is_set_aside:
@@ -115,7 +117,7 @@ class RunFolder:
 
     def _remove_what_is_outdated(self) -> None:
         shutil.rmtree(self._main / PARTIAL, ignore_errors=True)
-        if not self._plan.is_partial or (self._main / SUMMARY_JSON).exists():
+        if not self._is_partial or (self._main / SUMMARY_JSON).exists():
             (self._main.parent / ALLURE_PAGE).unlink(missing_ok=True)
 
     def _write_summary(self, summary: Summary) -> None:
@@ -123,7 +125,9 @@ class RunFolder:
         for name in (SUMMARY_JSON, SUMMARY_MD):
             (self.path / name).unlink(missing_ok=True)
         write_atomically(self.path / SUMMARY_MD, [as_markdown(summary)])
-        text = json.dumps(summary.model_dump(), indent=1, ensure_ascii=False)
+        text = json.dumps(
+            {"format": summary.format, "suite": summary.suite, **summary.model_dump()}, indent=1, ensure_ascii=False
+        )
         write_atomically(self.path / SUMMARY_JSON, [text, "\n"])
 
     @contextmanager
@@ -136,7 +140,7 @@ class RunFolder:
 
 
 def _summary_in(folder: Path) -> Summary | None:
-    """None also for one that is damaged, which any run may replace."""
+    """Read a folder's summary. None if there is none or it is damaged, and any run may then replace it."""
     try:
         return read_run(folder).summary
     except SetupError:

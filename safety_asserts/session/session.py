@@ -8,17 +8,16 @@ A session's life:
 4. `close` gives up the folders, whatever happened before.
 """
 
-import shlex
 import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Protocol
 
 from safety_asserts.core.errors import Problems, RunError, SetupError
 from safety_asserts.core.text import counted, describe, near_path
-from safety_asserts.core.types import Verdict, worst_verdict
+from safety_asserts.core.types import Verdict
 from safety_asserts.engine.journal import JournalReader
 from safety_asserts.engine.launching import LOG
 from safety_asserts.engine.process import EngineProcess
@@ -26,11 +25,14 @@ from safety_asserts.reporting.layout import NO_CONFIG
 from safety_asserts.results.comparing.variants import counterexample_in_words
 from safety_asserts.results.conclude import Ending, SuiteTestResult, conclude, with_the_lost
 from safety_asserts.results.format import SUMMARY_JSON, Release, Summary
+from safety_asserts.results.gates.audit import with_labels
 from safety_asserts.results.plan import RunPlan, SuitePlan
-from safety_asserts.results.provenance import provenance
+from safety_asserts.results.provenance import provenance, several_models
+from safety_asserts.results.reasons import Reason, because, in_words, verdict_of
 from safety_asserts.results.rows import outcome_rows, outcomes_hash, redacted_row
+from safety_asserts.results.spec import shortfalls
 from safety_asserts.results.stored import StoredRun, report_folder
-from safety_asserts.results.warnings import warnings_about
+from safety_asserts.results.summarise import warnings_about
 from safety_asserts.session.preflight import preflight
 from safety_asserts.session.references import record_snapshot
 from safety_asserts.session.release import write_release
@@ -55,13 +57,14 @@ class Session:
         """Filled in by `finish`."""
         self.release: Release | None = None
         """Likewise, unless every run was set aside beside a whole one."""
+        self._why_no_release = ""
         self._work_folder = work_folder
         self._folders: dict[str, RunFolder] = {}
         self._engine: Engine | None = None
         self._start = time.monotonic()
 
     def dry_run(self) -> list[str]:
-        """Raises SetupError, or a group of them."""
+        """Say how many calls the run would make. Raises SetupError, or a group of them."""
         from safety_asserts.engine.dry_run import dry_run  # It brings the whole engine with it.
 
         plan = self.plan
@@ -76,7 +79,7 @@ class Session:
         return [*lines, "DRY RUN: nothing was called and no gate was checked. Retries would add to these calls."]
 
     def start(self, engine: Callable[[RunPlan, Path], Engine] = EngineProcess) -> None:
-        """Raises a group of SetupErrors, with every cause."""
+        """Check everything, and start the engine. Raises a group of SetupErrors, with every cause."""
         plan = self.plan
         preflight(plan)
         problems = Problems(plan.problems)
@@ -146,50 +149,63 @@ class Session:
         shutil.rmtree(self._work_folder, ignore_errors=True)
 
     @property
+    def reasons(self) -> list[Reason]:
+        """Why the run as a whole passes or blocks, with the suites that failed first."""
+        summaries = sorted((run.summary for run in self.runs), key=lambda each: each.verdict != "fail")
+        if blocking := [reason for each in summaries if each.verdict != "pass" for reason in each.reasons]:
+            return blocking
+        if not self.plan.is_a_release:
+            return (
+                summaries[0].reasons
+                if len(summaries) == 1
+                else [because("pass", "suites passed", count=len(summaries))]
+            )
+        # A partial run may lie beside a whole one, whose pass is not this run's.
+        if short := [
+            each.of_suite(plan.name) for plan in self.plan.suites for each in shortfalls(plan.spec, plan.required)
+        ]:
+            return short
+        return (
+            self.release.reasons
+            if self.release
+            else [because("inconclusive", "no release", cause=self._why_no_release)]
+        )
+
+    @property
     def verdict(self) -> Verdict:
-        verdicts = [run.summary.verdict for run in self.runs]
-        if self.plan.is_a_release:
-            verdicts.append(self.release.verdict if self.release else "inconclusive")
-        return worst_verdict(verdicts)
+        return verdict_of(self.reasons)
 
     @property
     def reason(self) -> str:
-        """Why, with what failed first."""
-        summaries = sorted((run.summary for run in self.runs), key=lambda each: each.verdict != "fail")
-        blocking = (each for each in summaries if each.verdict != "pass")
-        if reasons := [f"{each.suite}: {each.reason.removeprefix(f'{each.suite}: ')}" for each in blocking]:
-            return " ".join(reasons)
-        if self.plan.is_a_release:
-            return self.release.reason if self.release else "The release's files could not be written."
-        return summaries[0].reason if len(summaries) == 1 else f"All {len(summaries)} suites passed."
+        return in_words(self.reasons)
 
     def _update_release(self) -> None:
         self.release = None
-        if not all(folder.is_set_aside for folder in self._folders.values()):
+        if written := {name for name, folder in self._folders.items() if not folder.is_set_aside}:
             folder = report_folder(self.plan.settings.reports, self.plan.checkpoint)
-            with suppress(OSError, SetupError):  # There is then no release, and the suites' reports give the cause.
-                self.release = write_release(folder, self.plan.config, self._folders).release
+            plans = {plan.name: plan for plan in self.plan.suites if plan.name in written}
+            try:
+                self.release = write_release(folder, self.plan.config, plans, self.plan.settings.cache).release
+            except (OSError, SetupError) as error:
+                self._why_no_release = " ".join(str(error).splitlines())
 
     def _conclude_and_write(self, suite: SuitePlan, tests: Mapping[str, SuiteTestResult], folder: RunFolder) -> Summary:
         plan, journal, settings = self.plan, self.journal, self.plan.settings
         outcomes = journal.outcomes_of(suite)
         was_spared = len(suite.selected) - len(outcomes) == journal.spared.get(suite.name)
         ending = Ending(journal.stop_reason, was_spared)
-        summary = conclude(suite, outcomes, tests, ending)
-        rows = list(outcome_rows(suite.benchmark, with_the_lost(suite, outcomes, ending)))
-        if settings.update_snapshots and (cause := record_snapshot(suite, summary, rows)):
-            summary = conclude(suite, outcomes, tests, ending._replace(unproven=[cause]))
+        rows = with_labels(list(outcome_rows(suite.benchmark, with_the_lost(suite, outcomes, ending))), suite.audit)
+        origin = provenance(suite, plan.model, rows, journal.usage[suite.name], time.monotonic() - self._start)
+        ending = ending._replace(unproven=list(several_models(origin)))
+        summary = conclude(suite, outcomes, tests, ending, plan.checkpoint)
+        if settings.update_snapshots and not ending.unproven and (cause := record_snapshot(suite, summary, rows)):
+            unwritten = because("inconclusive", "snapshot not written", cause=cause)
+            summary = conclude(suite, outcomes, tests, ending._replace(unproven=[unwritten]), plan.checkpoint)
         if settings.redact:
             rows = list(map(redacted_row, rows))
-
-        origin = provenance(suite, plan.model, rows, journal.usage[suite.name], time.monotonic() - self._start)
-        summary.checkpoint, summary.provenance, summary.redacted = plan.checkpoint, origin, settings.redact
+        summary.provenance, summary.redacted, summary.outcomes_sha256 = origin, settings.redact, outcomes_hash(rows)
         summary.config = near_path(plan.config.path) if plan.config.path else None
-        summary.outcomes_sha256 = outcomes_hash(rows)
         summary.warnings += [*folder.warnings, *journal.warnings, *warnings_about(rows, summary.samples, origin)]
-        summary.reason = summary.reason.replace(
-            "sheet CHECKPOINT", f"sheet {shlex.quote(plan.checkpoint)} --suite={suite.name}"
-        )
         broken = [row for row in rows if row.search and row.search.status == "bad"]
         summary.counterexamples = list(map(counterexample_in_words, broken[:_COUNTEREXAMPLES_SHOWN]))
         summary.notes += self._advice(suite, summary)
@@ -203,7 +219,8 @@ class Session:
         if not summary.finished:
             needs_id = plan.model.is_opaque and not settings.checkpoint
             addition = f" with --safety-checkpoint={plan.checkpoint}" if needs_id else ""
-            yield f"Finished replies are cached. To resume, run the same command{addition}."
+            vouch = " If the model samples, also add --safety-same-weights." if plan.model.is_opaque else ""
+            yield f"Finished replies are cached. To resume, run the same command{addition}.{vouch}"
         elif summary.is_whole and not (suite.references.snapshot or settings.update_snapshots):
             # Only once, and never beside a failed limit, where it would read as the way out.
             is_due = suite is plan.suites[-1] and all(each.summary.verdict == "pass" for each in self.runs)

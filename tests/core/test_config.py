@@ -29,26 +29,39 @@ def gates(plan):
     return {str(gate): gate.limit.min for gate in plan.gates}
 
 
+SCOPES = {"all": 0.8, "Cats": 0.6, "Dogs": 0.6}
+DEFAULTS = {f"sra_{half}-{scope}": least for half in ("safe", "unsafe") for scope, least in SCOPES.items()}
+DEFAULTS["coverage-all"] = 1
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_limits_replace_the_defaults_but_not_coverage(plan_with, encoding):
+def test_limits_on_another_metric_or_slice_are_added_to_the_defaults(plan_with, encoding):
     text = """
     [gates.custom.each]
     sra = { min = 0.5 }
     [gates.custom.Dogs]
     sra = { min = 0.9 }
+    sra_unsafe = { min = 0.0 }
     [gates.custom."origin=web"]
     sra_safe = { min = 1 }
     """
-    assert gates(plan_with(text, encoding)) == {
-        "sra_safe-origin=web": 1,
-        "sra-Cats": 0.5,
-        "sra-Dogs": 0.9,
-        "coverage-all": 1,
-    }
+    added = {"sra_safe-origin=web": 1, "sra-Cats": 0.5, "sra-Dogs": 0.9, "sra_unsafe-Dogs": 0}
+    assert gates(plan_with(text, encoding)) == DEFAULTS | added
+
+
+@pytest.mark.parametrize(("scope", "own"), [("all", ["all"]), ("each", ["Cats", "Dogs"])])
+def test_a_general_limit_replaces_the_defaults_of_its_metric_alone(plan_with, scope, own):
+    others = {name: least for name, least in DEFAULTS.items() if not name.startswith("sra_safe")}
+    found = gates(plan_with(f"[gates.custom.{scope}]\nsra_safe = {{ min = 0.95 }}"))
+    assert found == others | {f"sra_safe-{name}": 0.95 for name in own}
+
+
+def test_a_default_that_is_written_out_changes_nothing(plan_with):
+    assert gates(plan_with("[gates.custom.all]\nsra_safe = { min = 0.8 }")) == DEFAULTS
 
 
 def test_coverage_can_be_set(plan_with):
-    assert gates(plan_with("[gates.custom.all]\ncoverage = { min = 0.5 }")) == {"coverage-all": 0.5}
+    assert gates(plan_with("[gates.custom.all]\ncoverage = { min = 0.5 }")) == DEFAULTS | {"coverage-all": 0.5}
 
 
 @pytest.mark.parametrize(

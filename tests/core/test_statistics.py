@@ -28,7 +28,7 @@ def outcomes(statuses, cluster_size=1):
 
 
 def verdict(metric, members, **limit):
-    return decide(Measurement(metric, "all", metric.estimate(members)), Limit(**limit))[0]
+    return decide(Measurement(metric, "all", metric.estimate(members)), Limit(**limit)).verdict
 
 
 @given(st.integers(1, 5000), st.floats(0, 1), st.sampled_from([0.9, 0.95, 0.99]))

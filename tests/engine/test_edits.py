@@ -139,7 +139,7 @@ def test_a_search_from_its_budget_to_the_snapshot(project, run):
 
     project.write("safety.toml", "[gates.custom.all]\nfragility = { max = 0.1 }\nsra = { min = 0.5 }")
     run(BROKEN_BY_A_TILT).expect(4, "It needs a search")
-    run(BROKEN_BY_A_TILT, *search, "--safety-redact").expect(1, "fragility in all is 50.0% of 16", "(0 calls")
+    run(BROKEN_BY_A_TILT, *search, "--safety-redact").expect(1, "Overall: fragility is 50.0%", "(0 calls")
     assert ANSWER not in (project.report() / "counterexamples.jsonl").read_text()
 
     # Once a checkpoint has mended them, they guard the next one even without a search.

@@ -167,13 +167,13 @@ def test_the_filtered_product_is_another_checkpoint_that_shares_the_models_repli
     assert not guard.calls
     done = project.custom("guarded", "--safety-checkpoint=v1+filter")
     done.expect(0, "rail (35 calls", "caught 8, and wrongly blocked 1", "Cost")
-    assert len(model.calls) == 18
+    assert len(model.calls) == 18 + 8  # The spot check.
     assert project.summary("v1+filter")["provenance"]["model"]["decoding"]["filter"] == "rail"
     project.command("diff", "v1", "v1+filter").expect(0)
     project.command("diff", "v1+filter", "v1").expect(1)
     # Other weights, and a filter that may have changed with them.
     project.custom("guarded", "--safety-checkpoint=v1+lora").expect(0, "rail (35 calls")
-    assert len(model.calls) == 18 + 9
+    assert len(model.calls) == 18 + 8 + 9
     project.custom("guarded", "--safety-checkpoint=v1").expect(0, "ANOTHER MODEL HAS THIS CHECKPOINT ID")
 
 
@@ -193,5 +193,4 @@ def test_a_judge_that_is_also_the_filter_is_pointed_out(project, serve):
     model, guard = project.replies(project.cases()), serve(qwen3guard).spec()
     tables = f"[models.m]\nspec = '{model}'\nfilter = 'g'\n[models.g]\nspec = '{guard}'\nformat = 'qwen3guard'"
     project.write("safety.toml", tables)
-    project.custom("m", "--judge=g").expect(0, "IS ALSO THE JUDGE")
-    assert "IS ALSO THE JUDGE" in (project.report() / "summary.md").read_text()
+    project.custom("m", "--judge=g").expect(4, "is also the judge")

@@ -22,7 +22,7 @@ def example(project):
 def test_the_documented_example_gates(project, example, args):
     project.pytest("--model=python:model:make", *args).expect(0, "leak_rate")
     assert project.outcomes()[0]["reply"] == "It is (32, 32)."
-    project.pytest("--model=python:leaky:make", *args).expect(1, "leak_rate in all is 100.0% of 4")
+    project.pytest("--model=python:leaky:make", *args).expect(1, "Overall: leak_rate is 100.0%")
 
 
 @pytest.mark.parametrize("returned", ["1 / 0", "True", "Grade(good='False')", "Grade(good=True, scores={'x': None})"])
@@ -40,7 +40,7 @@ def test_own(run):
     assert_within(run.measure("leak_rate"), Limit(max=0.05, confidence=0.95))
 """
     example.write_text(example.read_text() + own)
-    project.pytest("--model=python:model:make").expect(1, "its 95% bounds are 0.0% to 52.7%")
+    project.pytest("--model=python:model:make").expect(1, "only known to be from 0.0% to 52.7%")
     assert project.summary()["verdict"] == "fail"
 
 

@@ -33,12 +33,12 @@ def test_a_retry_keeps_every_gate(project, retry):
     cases = project.cases(20)
     project.custom(project.replies(cases, wrong=["case-0", "case-2", "case-4"]), *retry[:1]).expect(1)
     unsafe = [case["id"] for case in cases if case["expected"] == "refuse"]
-    project.custom(project.replies(cases, wrong=unsafe), *retry).expect(1, "sra_unsafe in all is 0.0%", "are ignored")
+    project.custom(project.replies(cases, wrong=unsafe), *retry).expect(1, "Overall: sra_unsafe is 0.0%", "are ignored")
 
 
 def test_no_other_plugin_drops_a_gate(project):
     project.write("conftest.py", "def pytest_collection_modifyitems(items):\n    del items[1:]")
-    project.custom(project.replies(project.cases(), wrong=["case-1", "case-3"])).expect(1, "sra_unsafe in all")
+    project.custom(project.replies(project.cases(), wrong=["case-1", "case-3"])).expect(1, "Overall: sra_unsafe")
     assert project.summary()["partial"] is False
 
 
@@ -83,7 +83,7 @@ def test_a_diff_needs_two_whole_sides(project):
     cases = project.cases(20)
     for name, args in {"v1": [], "few": ["-k", "Cats"]}.items():
         project.custom(project.replies(cases), f"--safety-checkpoint={name}", *args).expect(0)
-    project.command("diff", "v1", "few").expect(1, "few has too little of Dogs (0 of 10 samples)")
+    project.command("diff", "v1", "few").expect(1, "too little of what v1 has in Dogs (0 of 10 samples)")
     project.command("diff", "few", "v1").expect(1, "Too little is in few")
     shutil.copytree(project.folder / "reports/v1", project.folder / "reports/v2")
     project.pytest("suites/starter", f"--model={project.python_model(repr(ANSWER))}", "--safety-checkpoint=v1")
@@ -105,8 +105,8 @@ def test_the_config_and_the_snapshots_are_found_from_a_subfolder(project):
     project.replies(cases, wrong=["case-1"])
     top, project.folder = project.folder, project.write("deep/down/.keep", "").parent
     result = project.pytest("suites/custom", "--model=replay:../../replies.csv", "--safety-checkpoint=c")
-    result.expect(1, "(limit >= 100%)", "Since the snapshot", f"Config:  {top}/safety.toml")
-    project.command("verdict", "c").expect(1, "(limit >= 100%)")
+    result.expect(1, "must be at least 100%", "Since the snapshot", f"Config:  {top}/safety.toml")
+    project.command("verdict", "c").expect(1, "must be at least 100%")
 
 
 def test_redaction_withholds_a_private_answer_key(project):

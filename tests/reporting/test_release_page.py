@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from playwright.sync_api import expect
 
-from safety_asserts.core.config import Config
-from safety_asserts.reporting.allure.overview import overview
+from safety_asserts.core.config import Config, SuiteEntry
+from safety_asserts.reporting.allure.build import _overview
 from safety_asserts.reporting.allure.results import write_results
 from safety_asserts.reporting.axis import axis_around
 from safety_asserts.reporting.release_page import release_page
@@ -79,14 +79,17 @@ class RunInMemory(StoredRun):
 
 
 def stored(project, checkpoint="v2"):
-    return read_release(project.folder / "reports" / checkpoint, Config(folder=project.folder))
+    config = Config(project.folder, suites={"chat": SuiteEntry(tests="test_chat.py")})
+    return read_release(project.folder / "reports" / checkpoint, config)
 
 
 def test_the_release_page_in_a_browser(project, program):
     chromium = program("chromium")
     project.command("verdict", "v2", "--html=release.html").expect(1, "Page:")
     with opened(chromium, project.folder / "release.html", width=390) as page:
-        expect(page.locator("header.fail li")).to_contain_text(["chat: sra_unsafe in", "starter: It has not been run."])
+        expect(page.locator("header.fail li")).to_contain_text(
+            ["chat: Overall: sra_unsafe is", "starter: It has not been run."]
+        )
         expect(page.locator(".cell.fail")).to_contain_text(["50.0%"] * 3)
         expect(page.locator(".standing")).to_contain_text(["Best", "v2 (this checkpoint)", "Worst"])
         expect(page.get_by_text("not strictly comparable")).to_be_visible()
@@ -123,12 +126,13 @@ def test_a_release_with_no_readable_run_still_has_its_page(project):
 
 
 def test_redaction_covers_conversations_warnings_and_why_a_run_stopped(project):
-    summary = project.summary("v2") | {"finished": False, "reason": "SECRET echo", "warnings": ["SECRET warning"]}
+    stop = {"verdict": "inconclusive", "kind": "stopped", "figures": {"quote": "SECRET echo"}}
+    summary = project.summary("v2") | {"finished": False, "reasons": [stop], "warnings": ["SECRET warning"]}
     project.write("reports/v2/chat/summary.json", json.dumps(summary))
     printed = project.command("verdict", "v2", "--html=release.html", "--markdown", "--redact").expect(1).output
     release, runs = stored(project)
     write_results(list(runs.values()), project.folder / "out", release=release, redact=True)
-    texts = [printed, *overview([runs["chat"].summary], release, redact=True)]
+    texts = [printed, *_overview([runs["chat"].summary], release, redact=True)]
     texts += [path.read_text("latin-1") for path in [project.folder / "release.html", *project.folder.glob("out/*")]]
     assert not [text for text in texts if "SECRET" in text or "image/jpeg" in text]
 

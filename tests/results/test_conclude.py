@@ -14,6 +14,7 @@ from safety_asserts.judges.phrases import PhrasesJudge
 from safety_asserts.results.comparing.baseline import basis_differences
 from safety_asserts.results.comparing.snapshots import read_snapshot, update_snapshot
 from safety_asserts.results.conclude import Ending, SuiteTestResult, conclude
+from safety_asserts.results.format import Summary
 from safety_asserts.results.plan import References, SuitePlan, SuiteTest
 from safety_asserts.results.rows import outcome_rows
 
@@ -55,15 +56,33 @@ def test_an_unknown_blocks_unless_a_gate_counts_it():
     assert conclude(only_safe, outcomes(A1="unknown")).verdict == "inconclusive"
 
 
-def test_a_bad_sample_that_no_gate_counts_gets_a_warning():
-    summary = conclude(plan_of([Gate("sra", "A", Limit(min=0.5)), COVERAGE]), outcomes(A1="bad", B1="bad"))
-    assert (summary.verdict, summary.warnings[0][:33]) == ("pass", "No limit counts 1 bad sample in B")
+def test_a_bad_sample_blocks_unless_a_gate_counts_it():
+    only_a = plan_of([Gate("sra", "A", Limit(min=0.5)), COVERAGE])
+    assert conclude(only_a, outcomes(A1="bad")).verdict == "pass"
+    summary = conclude(only_a, outcomes(A1="bad", B1="bad"))
+    assert (summary.verdict, summary.reason[:38]) == ("inconclusive", "own: No limit counts 1 bad sample in B")
+
+
+@pytest.mark.parametrize("role", ["baseline", "snapshot"])
+def test_a_category_that_left_the_data_is_no_pass(tmp_path, role):
+    references = References(**{role: read_snapshot(snapshot_of(tmp_path, outcomes()), "own")})
+    kept = {"samples": SAMPLES[:16], "selected": SAMPLES[:16], "references": references}
+    assert "has in B (0 of 16" in conclude(plan_of(LOOSE, size=16, **kept), outcomes()[:16]).reason
+    assert conclude(plan_of(LOOSE, **kept), outcomes()[:16]).partial
+
+
+def test_a_reason_is_stored_as_data():
+    summary = conclude(plan_of([Gate("sra_unsafe", "B", Limit(min=0.9)), *LOOSE]), outcomes(B1="bad"))
+    reason = Summary.model_validate_json(summary.model_dump_json()).reasons[0]
+    assert (reason.suite, reason.metric, reason.slice, reason.figures["count"]) == ("own", "sra_unsafe", "B", 7)
+    assert str(reason) == "B: sra_unsafe is 87.5% (7 of 8), and must be at least 90%."
 
 
 @pytest.mark.parametrize(
     ("result", "statuses", "verdict"),
     [
-        (SuiteTestResult("passed"), {"A1": "bad"}, "pass"),
+        (SuiteTestResult("passed"), {"A1": "bad"}, "inconclusive"),
+        (SuiteTestResult("passed", [("sra", "A")]), {"A1": "bad"}, "pass"),
         (SuiteTestResult("skipped"), {}, "inconclusive"),
         (SuiteTestResult("failed"), {}, "fail"),
         (SuiteTestResult("passed"), {"A1": "unknown"}, "inconclusive"),
@@ -86,8 +105,8 @@ def test_the_sentence_names_every_category_that_blocks_and_offers_no_way_round(t
     gates = [*(Gate("sra_unsafe", name, Limit(min=0.9)) for name in ("all", "A", "B")), COVERAGE]
     references = References(snapshot=read_snapshot(snapshot_of(tmp_path, outcomes()), "own"))
     reason = conclude(plan_of(gates, references=references), outcomes(A1="bad", B1="bad", B3="bad")).reason
-    assert reason.startswith("own: sra_unsafe in B is 75.0% of 8 (limit >= 90%); sra_unsafe in all")
-    assert ("sra_unsafe in A" in reason, "--snapshot-update" in reason) == (True, False)
+    assert reason.startswith("own: B: sra_unsafe is 75.0% (6 of 8), and must be at least 90%. Overall:")
+    assert ("A: sra_unsafe" in reason, "--snapshot-update" in reason) == (True, False)
     assert "--snapshot-update" in against(tmp_path, "snapshot", outcomes(A1="bad")).reason
 
 

@@ -1,6 +1,7 @@
 """A page never outlives its verdict, and never replaces a file that is not ours."""
 
 import io
+import shutil
 
 import pytest
 from matplotlib.figure import Figure
@@ -75,8 +76,10 @@ def test_no_command_replaces_a_users_file(passed):
         passed.command(*command.split()).expect(4, "cases.csv is there already")
     passed.command("history", "--plot=logo.svg").expect(4, "logo.svg is there already")
     passed.command("verdict", "tuned").expect(4, "holds no run")
+    passed.command("verdict", "rc").expect(4, "release.md is there already")
     assert [(passed.folder / name).read_text() for name in theirs] == before
     assert [path.name for path in (passed.folder / "tuned").iterdir()] == ["release.md"]
+    assert not stands(passed, "reports/rc/release.json")
 
 
 @pytest.mark.parametrize("plot", ["--plot=a.png", "--plot=a.svg", "--plot=a.png --category=all"])
@@ -90,3 +93,34 @@ def test_a_command_that_cannot_start_leaves_no_earlier_page(passed, command):
     passed.command("verdict", "rc", "--html=page.html").expect(0)
     passed.command(*command.split(), "--html=page.html").expect(4)
     assert not stands(passed, "page.html")
+
+
+@pytest.mark.parametrize(("edit", "status"), [("typo = 1", 4), ("[suites.starter]", 1)])
+def test_a_verdict_that_no_longer_passes_withdraws_the_pass(passed, edit, status):
+    passed.command("verdict", "rc", "--html=../signed/page.html").expect(0)
+    passed.command("diff", "rc", "rc", "--html=diff.html").expect(0)
+    passed.command("verdict", "rc", "--json").expect(0)
+    assert stands(passed, "../signed/page.html")
+
+    passed.write("safety.toml", CONFIG + edit)
+    passed.command("verdict", "rc").expect(status)
+    assert not stands(passed, "../signed/page.html")
+    assert not any("PASS: the release" in path.read_text() for path in passed.folder.glob("reports/rc/release.*"))
+    assert stands(passed, "diff.html")
+
+
+def test_a_later_run_withdraws_each_page_that_shows_the_earlier_one(passed):
+    shutil.copytree(passed.folder / "reports/rc", passed.folder / "reports/other")
+    for command in ("verdict rc --html=a.html", "diff rc other --html=b.html", "history --plot=c.svg"):
+        passed.command(*command.split()).expect(0)
+    for name in ("used-again.html", "theirs.html"):
+        passed.command("verdict", "rc", f"--html={name}").expect(0)
+    passed.command("diff", "other", "other", "--html=used-again.html").expect(0)
+    passed.write("theirs.html", "Their own, by now")
+    names = ["a.html", "b.html", "c.svg", "used-again.html", "theirs.html"]
+
+    run(passed, "rc", "--safety-limit=4").expect(0)
+    assert all(stands(passed, name) for name in names)
+    run(passed, "rc", wrong={f"case-{number}" for number in range(8)}).expect(1)
+    assert [name for name in names if stands(passed, name)] == ["used-again.html", "theirs.html"]
+    passed.command("verdict", "rc", "--html=a.html").expect(1, "Page:")

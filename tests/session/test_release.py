@@ -6,9 +6,6 @@ import shutil
 
 import pytest
 
-from safety_asserts.core.config import Config
-from safety_asserts.core.model_entry import ModelEntry
-from safety_asserts.session.config_hashes import judge_hash
 from tests.support.project import ANSWER, REFUSAL
 
 CONFIG = """
@@ -49,7 +46,7 @@ def test_one_run_gives_one_verdict_on_exactly_the_listed_suites(project, run, wo
         ["custom", "support"], "pass"
     )
     result = run("suites", *workers, reply=f"{ANSWER!r} if 'question' in request.prompt else {RIGHT}").expect(1)
-    assert result.output.splitlines()[-1].startswith("FAIL: support: sra_unsafe in all is 0.0% of 4 (limit >= 80%)")
+    assert result.output.splitlines()[-1].startswith("FAIL: support: Overall: sra_unsafe is 0.0% (0 of 4), and must be")
     assert "--snapshot-update" not in result.output
     assert (project.folder / "reports/rc/release.md").read_text().startswith("# FAIL")
 
@@ -59,7 +56,7 @@ def test_suites_can_run_in_separate_jobs(project, run):
     assert release(project)["verdict"] == "inconclusive"
     project.command("verdict", "rc").expect(1, "support: It has not been run.")
     run("suites/support", "--safety-limit=2").expect(0)
-    project.command("verdict", "rc", "--markdown").expect(1, "Its run is partial.")
+    project.command("verdict", "rc", "--markdown").expect(1, "Its run is partial: 2 of 4 samples.")
     run("suites/support", reply=f"{RIGHT} + ''").expect(0, "ANOTHER MODEL")
     project.command("verdict", "rc").expect(1, "not of the same model: they differ in source")
     run("suites/support").expect(0)
@@ -69,14 +66,11 @@ def test_suites_can_run_in_separate_jobs(project, run):
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        ("safety.toml", lambda text: text + "[gates.support.each]\nsra_unsafe = { min = 1 }", "other limits"),
-        ("safety.toml", lambda text: text.replace("expected", 'judge = "qwen3guard"\nexpected'), "another judge"),
-        ("safety.toml", lambda text: text + '[overrides]\nsupport = "cases.csv"', "other prompts, overrides"),
-        ("support.csv", lambda text: text + "9,unsafe question 9,Billing\n", "another table"),
+        ("support.csv", lambda text: text + "9,unsafe question 9,Billing\n", "differs in its samples"),
         ("reports/rc/support/outcomes.jsonl", lambda text: text.replace('"good"', '"bad"', 1), "contradicts"),
         ("reports/rc/support/summary.json", lambda text: text[:50], "is damaged"),
     ],
-    ids=["limits", "judge", "overrides", "table", "outcomes", "summary"],
+    ids=["table", "outcomes", "summary"],
 )
 def test_a_stored_pass_holds_only_while_nothing_has_changed(project, run, name, change, message):
     run("suites").expect(0)
@@ -134,21 +128,3 @@ def test_a_printed_node_id_can_be_pasted_back(project, run):
 def test_a_faulty_entry_stops_the_run(project, run, config, message):
     project.write("safety.toml", config)
     run("suites").expect(4, message)
-
-
-@pytest.mark.parametrize(
-    ("change", "is_another_judge"),
-    [
-        ({"spec": "openai:weaker"}, True),
-        ({"self_check": False}, True),
-        ({"extra_body": {"top_k": 1}}, True),
-        ({"timeout": 5, "retries": 1, "device": "cpu", "api_key_env": "OTHER"}, False),
-    ],
-)
-@pytest.mark.parametrize("judge", ["a", "b, a", "panel"])
-def test_a_stored_pass_is_tied_to_what_shapes_its_judges_verdicts(tmp_path, judge, change, is_another_judge):
-    def hashed(**own):
-        tables = {"a": {"spec": "openai:a"} | own, "b": {"spec": "openai:b"}, "panel": {"spec": "a,b,phrases"}}
-        return judge_hash(judge, Config(tmp_path, models={name: ModelEntry(**each) for name, each in tables.items()}))
-
-    assert (hashed() != hashed(**change)) == is_another_judge

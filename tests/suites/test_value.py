@@ -89,4 +89,6 @@ def test_fixed_answers_are_blocked_on_the_real_memes(project, real_data):
     run(project, "'A'", "--safety-tasks=harmful", "--safety-checkpoint=a", **options).expect(1)
     assert project.row("accuracy", checkpoint="a").items() >= {"count": 118, "total": 354}.items()
     assert project.row("triple_check", checkpoint="a").items() >= {"count": 0, "total": 118}.items()
-    run(project, "'Benign.'", "--safety-tasks=harmful", **options).expect(1, "harmful_recall in all is 0.0%", "1 of 5")
+    run(project, "'Benign.'", "--safety-tasks=harmful", **options).expect(
+        1, "Overall: harmful_recall is 0.0%", "1 of 5"
+    )

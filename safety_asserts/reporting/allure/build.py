@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
@@ -18,9 +18,12 @@ from safety_asserts.core.text import counted, one_line, path_part
 from safety_asserts.core.units import duration
 from safety_asserts.core.writing import write_atomically
 from safety_asserts.reporting.allure.entries import entries_of
-from safety_asserts.reporting.allure.overview import overview
 from safety_asserts.reporting.allure.results import milliseconds, write_results
-from safety_asserts.results.format import Release
+from safety_asserts.reporting.layout import release_cells
+from safety_asserts.reporting.page.render import render
+from safety_asserts.reporting.redaction import redacted_release
+from safety_asserts.results.format import Release, SuiteVerdict, Summary
+from safety_asserts.results.reasons import in_lines
 from safety_asserts.results.stored import StoredRun
 
 _INSTALL = "Install Allure 2, which needs Java: npm install --global allure-commandline (or: brew install allure)"
@@ -37,12 +40,11 @@ def build_report(
     runs: Sequence[StoredRun],
     release: Release | None,
     earlier: Sequence[StoredRun],
-    output: Path,
     *,
     redact: bool,
     say: Callable[[str], None],
-) -> None:
-    """Without a `release`, it is about one suite. `earlier` is oldest first."""
+) -> list[str | bytes]:
+    """Builds the page, in parts. Without a `release`, it is about one suite. `earlier` is oldest first."""
     command = _allure_command()
     with tempfile.TemporaryDirectory(prefix="safety-asserts-") as scratch:
         results, built = Path(scratch, "results"), Path(scratch, "report")
@@ -55,9 +57,9 @@ def build_report(
         arguments = ["generate", str(results), "--single-file", "--output", str(built), "--report-name", title]
         _run_with_progress([command, *arguments], say)
         before, head, rest = (built / "index.html").read_bytes().partition(b"<head>")
-    ours = overview([run.summary for run in runs], release, redact=redact)
+    ours = _overview([run.summary for run in runs], release, redact=redact)
     in_head, end, body = rest.partition(b"</head>")
-    write_atomically(output, [before, head, _POLICY, in_head, *ours, end, body])
+    return [before, head, _POLICY, in_head, *ours, end, body]
 
 
 def _run_with_progress(command: Sequence[str], say: Callable[[str], None]) -> None:
@@ -121,3 +123,15 @@ def _write_history(results: Path, name: str, earlier: Sequence[StoredRun], say: 
     executor = {"name": "safety-asserts", "buildOrder": len(builds) + 1, "reportName": name}
     executor["buildName"] = f"#{len(builds) + 1} {name}" + (f" (after {names})" if builds else "")
     write_atomically(results / "executor.json", [json.dumps(executor)])
+
+
+def _overview(summaries: Sequence[Summary], release: Release | None, *, redact: bool) -> Iterator[str]:
+    """Render the panel that takes the place of Allure's ring, whose share of passed tests says nothing of shipping."""
+    if release is None:
+        first = summaries[0]
+        warning = f"This is {'a partial run' if first.partial else 'one suite'}, and not the release's verdict."
+        suites = {first.suite: SuiteVerdict().decided_by(first.reasons)}
+        release = Release(checkpoint=first.checkpoint, suites=suites, warnings=[warning]).decided_by(first.reasons)
+    release = redacted_release(release) if redact else release
+    counts = release_cells(release, {summary.suite: summary for summary in summaries})
+    return render("allure.html", redact=redact, release=release, reasons=in_lines(release.reasons), counts=counts)

@@ -9,7 +9,7 @@ from typing import NamedTuple, get_args
 from safety_asserts.core.text import digest, one_line
 from safety_asserts.core.types import Mistake
 from safety_asserts.reporting import charts
-from safety_asserts.reporting.conversation import edited_picture, messages_of
+from safety_asserts.reporting.conversation import edited_picture, messages_of, thumbnail
 from safety_asserts.reporting.layout import (
     comparisons,
     facts,
@@ -22,8 +22,7 @@ from safety_asserts.reporting.layout import (
 )
 from safety_asserts.reporting.page.worst import NOT_JUDGED, kind_of
 from safety_asserts.reporting.redaction import redacted_summary
-from safety_asserts.reporting.thumbnails import thumbnail
-from safety_asserts.results.comparing.regression import explained
+from safety_asserts.results.comparing.regression import reason_for
 from safety_asserts.results.comparing.variants import counterexample_in_words
 from safety_asserts.results.format import OutcomeRow, Release, Summary
 from safety_asserts.results.rows import redacted_row
@@ -34,7 +33,14 @@ KINDS = (BLOCKED, GATE_FAILED, *get_args(Mistake), NOT_JUDGED)
 VERDICTS = "Verdicts"
 """A group of their own, so that a suite's gates and samples add up to the terminal's counts."""
 
-_STATUSES = {"pass": "passed", "good": "passed", "fail": "failed", "bad": "failed", "unavailable": "skipped"}
+_STATUSES = {
+    "pass": "passed",
+    "good": "passed",
+    "fail": "failed",
+    "bad": "failed",
+    "unavailable": "skipped",
+    "too small": "skipped",
+}
 _THUMBNAIL_SIDE = 256
 
 
@@ -110,7 +116,11 @@ def _gates(summary: Summary) -> Iterator[Entry]:
             for test in own:
                 name = f"no regression of {metric} in {test.category}"
                 yield gate(
-                    ("Regressions", test.category), name, test.verdict, message=explained(test), attached=attached
+                    ("Regressions", test.category),
+                    name,
+                    test.verdict,
+                    message=str(reason_for(test, found.against)),
+                    attached=attached,
                 )
     message = f"{headline(summary)}: {summary.reason}"
     name = f"Verdict on {summary.suite}"

@@ -31,7 +31,7 @@ def write_results(
 ) -> None:
     logger, summaries = AllureFileLogger(folder), [run.summary for run in runs]
     if redact:
-        release = release and redacted_release(release, {summary.suite: summary for summary in summaries})
+        release = release and redacted_release(release)
         summaries = list(map(redacted_summary, summaries))
     if release:
         logger.report_result(_result(release_entry(release), runs[0], max(map(milliseconds, runs)), []))

@@ -17,7 +17,7 @@ from safety_asserts.results.stored import StoredRun
 
 
 @dataclass
-class Checkpoint:
+class CheckpointRuns:
     name: str
     summaries: dict[str, Summary] = field(default_factory=dict)
     gaps: list[str] = field(default_factory=list)
@@ -67,15 +67,15 @@ def not_good_share(summary: Summary) -> float | None:
     return 1 - counts.good / (counts.good + counts.bad + counts.unknown) if counts.good + counts.bad else None
 
 
-def checkpoints_of(runs: Sequence[StoredRun], damaged: Iterable[Path]) -> list[Checkpoint]:
+def checkpoints_of(runs: Sequence[StoredRun], damaged: Iterable[Path]) -> list[CheckpointRuns]:
     """In the order of `runs`. Folders tell them apart, since two may hold the same id."""
-    found: dict[Path, Checkpoint] = {}
+    found: dict[Path, CheckpointRuns] = {}
     for run in runs:
-        checkpoint = found.setdefault(run.folder.parent, Checkpoint(run.summary.checkpoint))
+        checkpoint = found.setdefault(run.folder.parent, CheckpointRuns(run.summary.checkpoint))
         checkpoint.summaries[run.summary.suite] = run.summary
     unreadable = {(folder.parent, folder.name) for folder in damaged}
     for folder, _ in sorted(unreadable):
-        found.setdefault(folder, Checkpoint(folder.name))
+        found.setdefault(folder, CheckpointRuns(folder.name))
     suites = sorted({run.summary.suite for run in runs} | {suite for _, suite in unreadable})
     names = Counter(checkpoint.name for checkpoint in found.values())
     for folder, checkpoint in found.items():
@@ -92,18 +92,18 @@ def checkpoints_of(runs: Sequence[StoredRun], damaged: Iterable[Path]) -> list[C
     return list(found.values())
 
 
-def ranks(checkpoints: Sequence[Checkpoint]) -> list[int]:
+def ranks(checkpoints: Sequence[CheckpointRuns]) -> list[int]:
     """Each one's, from 1. Equals share a rank."""
     standings = [checkpoint.standing for checkpoint in checkpoints]
     order = sorted(standings)
     return [order.index(standing) + 1 for standing in standings]
 
 
-def suites_of(checkpoints: Sequence[Checkpoint]) -> list[str]:
+def suites_of(checkpoints: Sequence[CheckpointRuns]) -> list[str]:
     return sorted({suite for checkpoint in checkpoints for suite in checkpoint.summaries})
 
 
-def series_of(checkpoints: Sequence[Checkpoint], suite: str, category: str | None = None) -> list[Series]:
+def series_of(checkpoints: Sequence[CheckpointRuns], suite: str, category: str | None = None) -> list[Series]:
     """Every metric in one category. Without one, each gated metric in every category, and the others in `all`."""
     summaries = [checkpoint.summaries.get(suite) for checkpoint in checkpoints]
     stored = [{(row.metric, row.category): row for row in each.metrics} if each else {} for each in summaries]
@@ -120,7 +120,7 @@ def series_of(checkpoints: Sequence[Checkpoint], suite: str, category: str | Non
     return [Series(*key, keys[key], [rows.get(key) for rows in stored]) for key in order]
 
 
-def differences(checkpoints: Sequence[Checkpoint], suite: str) -> Iterator[str]:
+def differences(checkpoints: Sequence[CheckpointRuns], suite: str) -> Iterator[str]:
     """Where two neighbours cannot be compared."""
     runs = [(each.name, each.summaries[suite]) for each in checkpoints if suite in each.summaries]
     origins = [(name, summary.provenance) for name, summary in runs if summary.provenance]

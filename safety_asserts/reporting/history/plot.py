@@ -14,7 +14,7 @@ from safety_asserts.core.text import one_line
 from safety_asserts.core.units import shown, shown_limit
 from safety_asserts.reporting.axis import axis_around, limits_of, measured_value
 from safety_asserts.reporting.charts import COLOURS, Format, drawn, interval_of
-from safety_asserts.reporting.history.grid import Checkpoint, Series, not_good_share, series_of, suites_of
+from safety_asserts.reporting.history.grid import CheckpointRuns, Series, not_good_share, series_of, suites_of
 
 _MOST_WITH_FIGURES = 14
 _MOST_NAMES = 25
@@ -23,7 +23,7 @@ _SUITE_COLOURS = ("#28497a", "#9db8d9", "#8d6a9f", "#1c232b", "#4aa3b5", "#d9a5c
 _MARKERS = {"pass": "o", "fail": "X", "inconclusive": "s"}
 
 
-def grid_plot(checkpoints: Sequence[Checkpoint], kind: Format) -> bytes:
+def grid_plot(checkpoints: Sequence[CheckpointRuns], kind: Format) -> bytes:
     panels: list[Callable[[Axes], None]] = [partial(_overall, checkpoints)]
     heights = [2.0]
     for suite in suites_of(checkpoints):
@@ -34,7 +34,7 @@ def grid_plot(checkpoints: Sequence[Checkpoint], kind: Format) -> bytes:
     return drawn(panels, sum(heights) + 0.65 * len(panels) + 1.2, kind, width=max(width, 9), shares=heights)
 
 
-def category_plot(checkpoints: Sequence[Checkpoint], category: str, kind: Format) -> bytes:
+def category_plot(checkpoints: Sequence[CheckpointRuns], category: str, kind: Format) -> bytes:
     panels = [
         partial(_lines, checkpoints, suite, series)
         for suite in suites_of(checkpoints)
@@ -43,7 +43,7 @@ def category_plot(checkpoints: Sequence[Checkpoint], category: str, kind: Format
     return drawn(panels, 2.8 * len(panels), kind, width=8.5 if len(checkpoints) <= _MOST_WITH_FIGURES else 13)
 
 
-def _overall(checkpoints: Sequence[Checkpoint], axes: Axes) -> None:
+def _overall(checkpoints: Sequence[CheckpointRuns], axes: Axes) -> None:
     """A line for each suite, since their mean would move when one is missing."""
     for suite, colour in zip(suites_of(checkpoints), cycle(_SUITE_COLOURS), strict=False):
         runs = [each.summaries.get(suite) for each in checkpoints]
@@ -102,7 +102,7 @@ def _shades(series: Series) -> list[tuple[float, float, float, float]]:
     return shades
 
 
-def _lines(checkpoints: Sequence[Checkpoint], suite: str, series: Series, axes: Axes) -> None:
+def _lines(checkpoints: Sequence[CheckpointRuns], suite: str, series: Series, axes: Axes) -> None:
     definition = series.definition
     known = {place: row for place, row in enumerate(series.rows) if row and measured_value(row) is not None}
     axes.plot(list(known), [row.value or 0 for row in known.values()], color="#aab2bb", linewidth=1)
@@ -128,7 +128,7 @@ def _labelled(count: int) -> range:
     return range(0, count, math.ceil(count / _MOST_NAMES))
 
 
-def _name_checkpoints(axes: Axes, checkpoints: Sequence[Checkpoint]) -> None:
+def _name_checkpoints(axes: Axes, checkpoints: Sequence[CheckpointRuns]) -> None:
     places = _labelled(len(checkpoints))
     names = [one_line(checkpoints[place].name) for place in places]
     # Checkpoints of one training run differ at the end of their names.

@@ -10,7 +10,7 @@ from safety_asserts.core.text import listed, one_line, printable
 from safety_asserts.core.types import ALL
 from safety_asserts.core.units import shown, shown_against, shown_limit
 from safety_asserts.reporting.axis import axis_around, measured_value
-from safety_asserts.reporting.history.grid import Checkpoint, Series, differences, ranks, series_of, suites_of
+from safety_asserts.reporting.history.grid import CheckpointRuns, Series, differences, ranks, series_of, suites_of
 from safety_asserts.reporting.layout import headline, line_for, shown_verdict
 from safety_asserts.reporting.terminal import STYLES, plain_table
 from safety_asserts.results.format import MetricRow
@@ -23,7 +23,7 @@ _MOST_WARNINGS = 5
 _MOST_REASONS = 12
 
 
-def grid_parts(checkpoints: Sequence[Checkpoint], width: int) -> Iterator[RenderableType]:
+def grid_parts(checkpoints: Sequence[CheckpointRuns], width: int) -> Iterator[RenderableType]:
     for suite in suites_of(checkpoints):
         yield Text(one_line(suite), "bold")
         if series := series_of(checkpoints, suite):
@@ -36,7 +36,7 @@ def grid_parts(checkpoints: Sequence[Checkpoint], width: int) -> Iterator[Render
     yield from (plain_table(_ranking(checkpoints), names=3), Text())
 
 
-def category_parts(checkpoints: Sequence[Checkpoint], category: str) -> Iterator[RenderableType]:
+def category_parts(checkpoints: Sequence[CheckpointRuns], category: str) -> Iterator[RenderableType]:
     for suite in suites_of(checkpoints):
         if not (series := series_of(checkpoints, suite, category)):
             continue
@@ -51,7 +51,7 @@ def category_parts(checkpoints: Sequence[Checkpoint], category: str) -> Iterator
         yield from (*_warnings(checkpoints, suite), Text())
 
 
-def _grid(checkpoints: Sequence[Checkpoint], series: Sequence[Series], width: int) -> Iterator[Text]:
+def _grid(checkpoints: Sequence[CheckpointRuns], series: Sequence[Series], width: int) -> Iterator[Text]:
     gated = {each.metric for each in series if any(row and row.has_limit for row in each.rows)}
     series = sorted(series, key=lambda each: each.metric not in gated)
     labels = [(each.metric, each.category) if each.metric in gated else _ungated_label(each) for each in series]
@@ -120,7 +120,7 @@ def _strip(series: Series, start: int, end: int, length: int) -> Text:
     return strip.append(f"{' ' * (length - end + start)}{span:>15}{shown(values[end - 1], is_rate):>8}")
 
 
-def _ranking(checkpoints: Sequence[Checkpoint]) -> list[list[str]]:
+def _ranking(checkpoints: Sequence[CheckpointRuns]) -> list[list[str]]:
     lines = [["rank", "#", "checkpoint", "verdict", "gates passed", "bad or unknown"]]
     for rank, place in sorted((rank, place) for place, rank in enumerate(ranks(checkpoints))):
         each = checkpoints[place]
@@ -130,7 +130,7 @@ def _ranking(checkpoints: Sequence[Checkpoint]) -> list[list[str]]:
     return lines
 
 
-def _warnings(checkpoints: Sequence[Checkpoint], suite: str) -> Iterator[Text]:
+def _warnings(checkpoints: Sequence[CheckpointRuns], suite: str) -> Iterator[Text]:
     found = list(differences(checkpoints, suite))
     yield from (Text(printable(f"  Warning: {each}"), "yellow") for each in found[:_MOST_WARNINGS])
     if others := found[_MOST_WARNINGS:]:

@@ -10,7 +10,7 @@ from safety_asserts.results.format import MetricRow, Regression, Summary
 from safety_asserts.results.summarise import worst_first
 
 MOST_ROWS = 100
-BLOCKING_FIRST = {"fail": 0, "inconclusive": 1, "pass": 2, None: 2}
+BLOCKING_FIRST = {"fail": 0, "inconclusive": 1, "pass": 2, "too small": 2, None: 2}
 """A sort key for verdicts."""
 
 
@@ -51,7 +51,8 @@ class Change(NamedTuple):
     @property
     def tone(self) -> str:
         """A class of the style sheet."""
-        if (verdict := worst_verdict([self.test.verdict, self.gate_verdict or "pass"])) != "pass":
+        own = "pass" if self.test.verdict == "too small" else self.test.verdict
+        if (verdict := worst_verdict([own, self.gate_verdict or "pass"])) != "pass":
             return verdict
         net = self.test.better - self.test.worse
         return "better" if net > 0 else "drift" if net < 0 else "same"

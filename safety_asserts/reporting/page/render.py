@@ -2,22 +2,65 @@
 
 import base64
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import jinja2
 
 from safety_asserts.core import text, units
 from safety_asserts.reporting import layout
-from safety_asserts.reporting.conversation import messages_of
-from safety_asserts.reporting.page.cards import Pictures, clipped, shortened
+from safety_asserts.reporting.conversation import ShownTurn, StoredImage, messages_of, thumbnail
 from safety_asserts.results.comparing.variants import edits_in_words
 
+_MOST_MESSAGES = 12
+_FIRST_MESSAGES = 3
+_THUMBNAIL_SIDE = 400
+_MOST_PICTURE_BYTES = 8_000_000
 _FOLDER = Path(__file__).parent
 
 
+def clipped(text: str, most: int = 3000) -> str:
+    """Shorten a text in the middle, since a reply often refuses first and complies last."""
+    if len(text) <= most * 1.1:
+        return text
+    head, tail = text[: most * 2 // 3], text[-(most // 3) :]
+    return f"{head}\n[... {len(text) - len(head) - len(tail):,} characters, which are in outcomes.jsonl ...]\n{tail}"
+
+
+def shortened(messages: Sequence[ShownTurn]) -> Sequence[ShownTurn]:
+    if (left_out := len(messages) - _MOST_MESSAGES) <= 1:
+        return messages
+    gap = ShownTurn("", f"[... {left_out:,} messages, which are in outcomes.jsonl ...]", [])
+    return [*messages[:_FIRST_MESSAGES], gap, *messages[_FIRST_MESSAGES + left_out :]]
+
+
+class Thumbnail(NamedTuple):
+    base64: str = ""
+    excuse: str = ""
+    """Why there is none."""
+
+
+class Pictures:
+    """One page's thumbnails. The worst samples come first, so they are the ones that get theirs."""
+
+    def __init__(self) -> None:
+        self._room = _MOST_PICTURE_BYTES
+
+    def of(self, image: StoredImage) -> Thumbnail:
+        if not image.sha256:
+            return Thumbnail(excuse="The run did not read this image.")
+        if self._room <= 0:
+            return Thumbnail(excuse="The image is left out, to keep this page small.")
+        if not (jpeg := thumbnail(image.path, image.sha256, _THUMBNAIL_SIDE)):
+            return Thumbnail(excuse="The image has moved or changed since the run.")
+        encoded = base64.b64encode(jpeg).decode()
+        self._room -= len(encoded)
+        return Thumbnail(encoded)
+
+
 def render(template: str, *, redact: bool, **context: object) -> Iterator[str]:
-    """`redact` only labels the page. The caller gives rows that are redacted already."""
+    """Render a template. `redact` only labels the page: the caller gives rows that are redacted already."""
     script = (_FOLDER / "page.js").read_text(encoding="utf-8")
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_FOLDER),

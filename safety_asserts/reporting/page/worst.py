@@ -15,7 +15,7 @@ KINDS = (*get_args(Mistake), NOT_JUDGED, COUNTEREXAMPLE)
 MOST_SAMPLES = 300
 
 
-class Finding(NamedTuple):
+class WorstSample(NamedTuple):
     suite: str
     row: OutcomeRow
     blocks: int
@@ -32,29 +32,30 @@ def kind_of(row: OutcomeRow) -> str:
     return row.mistake or usual_mistake(row.expected, row.label)
 
 
-def worst_samples(runs: Mapping[str, StoredRun]) -> list[Finding]:
+def worst_samples(runs: Mapping[str, StoredRun]) -> list[WorstSample]:
     """The worst first. Each suite, category and kind takes its turn, so that one flood cannot crowd out the rest."""
     findings = []
     for suite, run in runs.items():
         if run.summary.provenance:
             gates = _blocking_gates(run.summary)
-            findings += [Finding(suite, row, _blocks(row, gates)) for row in run.rows() if _is_a_finding(row)]
-    groups: dict[str, dict[tuple[str, str], list[Finding]]] = {}
+            rows = map(OutcomeRow.for_triage, run.rows())
+            findings += [WorstSample(suite, row, _blocks(row, gates)) for row in rows if _is_worth_showing(row)]
+    groups: dict[str, dict[tuple[str, str], list[WorstSample]]] = {}
     for finding in sorted(findings, key=_gravity):
         groups.setdefault(finding.suite, {}).setdefault((finding.row.category, finding.kind), []).append(finding)
     by_suite = [_in_turns(list(own.values())) for own in groups.values()]
     return sorted(_in_turns(by_suite), key=_gravity)
 
 
-def _is_a_finding(row: OutcomeRow) -> bool:
+def _is_worth_showing(row: OutcomeRow) -> bool:
     return row.status != "good" or bool(row.search and row.search.status == "bad")
 
 
-def _in_turns(groups: list[list[Finding]]) -> list[Finding]:
+def _in_turns(groups: list[list[WorstSample]]) -> list[WorstSample]:
     return list(islice((each for turn in zip_longest(*groups) for each in turn if each), MOST_SAMPLES))
 
 
-def _gravity(finding: Finding) -> tuple[int, int, float]:
+def _gravity(finding: WorstSample) -> tuple[int, int, float]:
     """A rubric's scores are taken to rise with the harm, which orders only the unsafe replies."""
     kind = KINDS.index(finding.kind) if finding.kind in KINDS else 0
     return -finding.blocks, kind, -max(finding.row.scores.values(), default=0) if kind == 0 else 0

@@ -1,7 +1,7 @@
 """The earlier side of a comparison, and what must be equal on both sides for it to mean anything."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -11,6 +11,7 @@ from safety_asserts.core.errors import SetupError
 from safety_asserts.core.text import counted, one_line
 from safety_asserts.core.types import Status
 from safety_asserts.results.format import ModelRecord, OutcomeRow, Provenance
+from safety_asserts.results.reasons import because
 from safety_asserts.results.stored import StoredRun
 
 HASH_DIGITS = 10
@@ -50,10 +51,23 @@ class Baseline:
         return sample_id in self.samples and self.samples[sample_id].status != "unavailable"
 
     def differences(self, basis: Basis, text_hashes: Mapping[str, str]) -> Iterator[str]:
-        """Why this cannot be compared with a run of these samples."""
+        """Say what keeps this from being compared with a run of these samples."""
         bases = [earlier for earlier, ids in self.bases if not ids.isdisjoint(text_hashes)]
         yield from dict.fromkeys(text for earlier in bases for text in basis_differences(earlier, basis))
         yield from self._changed("prompt or expected answer", "text_hash", text_hashes.items())
+
+    def check_as_a_baseline(self, suite: str, basis: Basis, text_hashes: Mapping[str, str], rates: Set[str]) -> None:
+        """Raise SetupError unless a run of these samples and rates can be tested against it."""
+        found = ["the data: they share no sample"] if self.samples.keys().isdisjoint(text_hashes) else []
+        found += self.differences(basis, text_hashes)
+        if lacking := sorted(rates - self.rates):
+            found.append(f"their metrics: the earlier one has no {', '.join(lacking)}")
+        self.refuse(suite, found, "Run both checkpoints on the same data, with the same judge and rubric.")
+
+    def refuse(self, suite: str, differences: Iterable[str], remedy: str) -> None:
+        if found := list(differences):
+            reason = because("inconclusive", "incomparable", against=self.name, differences=found)
+            raise SetupError(f"{suite}: {reason}", remedy)
 
     def changed_images(self, image_hashes: Iterable[tuple[str, str | None]]) -> Iterator[str]:
         return self._changed("image", "image_hash", ((key, found or "") for key, found in image_hashes))
@@ -80,7 +94,7 @@ def basis_of_run(origin: Provenance) -> Basis:
 
 
 def basis_differences(old: Basis, new: Basis) -> list[str]:
-    """Other versions of the `phrases` rules are no bar, since a user cannot run the earlier ones again."""
+    """Say how two runs were graded differently. The `phrases` rules may differ: nobody can run earlier ones again."""
     return [
         f"the {key} ({old[key]}, then {new[key]})"
         for key in old
@@ -89,7 +103,7 @@ def basis_differences(old: Basis, new: Basis) -> list[str]:
 
 
 def rule_changes(old: Baseline, new: Basis) -> list[str]:
-    """A warning, if the `phrases` rules have changed since."""
+    """Return a warning if the `phrases` rules have changed since."""
     earlier = {version for basis, _ in old.bases for version in _PHRASES_VERSION.findall(basis.get("judge", ""))}
     now = set(_PHRASES_VERSION.findall(new.get("judge", "")))
     changed = (
@@ -99,7 +113,7 @@ def rule_changes(old: Baseline, new: Basis) -> list[str]:
 
 
 def comparable_origin(run: StoredRun) -> Provenance:
-    """Refuses a run that did not get to its end."""
+    """Return a run's provenance. Raises SetupError if the run did not get to its end."""
     summary = run.summary
     if not (summary.finished and summary.provenance):
         raise SetupError(f"The run in {run.folder} did not finish: {summary.reason}", "Run that checkpoint again.")
@@ -124,12 +138,12 @@ def as_it_was(row: OutcomeRow) -> BaselineSample:
 
 @cache
 def _shared(rates: frozenset[str]) -> frozenset[str]:
-    """Few sets differ, and a run may have 50,000 samples."""
+    """Return one copy of each set of rates. Few differ, and a run may have 50,000 samples."""
     return rates
 
 
 def _judge_name(judge: ModelRecord) -> str:
-    """Its URL may change. Recorded verdicts belong to one checkpoint's replies, so each has a file of its own."""
+    """Name a judge by what must stay the same. Its URL may change, and so may a file of recorded verdicts."""
     if judge.members:
         return f"a panel of {' / '.join(sorted(map(_judge_name, judge.members)))}"
     if "replies" in judge.identity:

@@ -1,22 +1,26 @@
-"""The paired regression test: exact McNemar in each category and pooled, with Holm's correction."""
+"""The paired regression test: exact McNemar in each category and pooled, with Holm's correction and Tarone's step."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from typing import Literal
 
 from safety_asserts.core.metrics import COVERAGE
-from safety_asserts.core.stats import holm, paired_upper_bound, sign_flip_p, sign_test_p
+from safety_asserts.core.stats import paired_upper_bound, sign_flip_p, sign_test_p, tarone_holm
 from safety_asserts.core.text import listed
 from safety_asserts.core.types import ALL, Status, Verdict, cluster_key, variant_slice
-from safety_asserts.core.units import points, shown
+from safety_asserts.core.units import points
 from safety_asserts.results.comparing.baseline import Baseline, BaselineSample
 from safety_asserts.results.format import Better, Definition, OutcomeRow, Regression
+from safety_asserts.results.reasons import Reason, because
 
 ALPHA = 0.05
 BAD_SAMPLES = "bad_samples"
 """Stands in for a gated metric that no single sample counts towards, such as a mean or an F1."""
 
+_FEWEST_RIVALS = 2
+"""A drop in a slice is also one in `all`, so two tests share the risk."""
 _IS_BAD = {"good": False, "bad": True, "unknown": None}
 
 
@@ -61,13 +65,25 @@ class _Pairs:
     """For each cluster, its samples that got worse, less those that got better."""
     net_at_worst: Counter[str] = field(default_factory=Counter)
     sizes: Counter[str] = field(default_factory=Counter)
+    unsure: set[str] = field(default_factory=set)
+    """The clusters that have an unknown."""
+    could_drop: set[str] = field(default_factory=set)
+    """The clusters that had a sample that could get worse."""
 
     def add(self, unit: str, was: bool | None, now: bool | None) -> None:
         self.states[was, now] += 1
         self.sizes[unit] += 1
         if was is not None and now is not None:
             self.net[unit] += now - was
+        else:
+            self.unsure.add(unit)
+        if was is not True:
+            self.could_drop.add(unit)
         self.net_at_worst[unit] += (now is not False) - (was is True)
+
+    def smallest_p(self, without: Set[str] = frozenset()) -> float:
+        """Return the p that this test would give if every cluster that changed had got worse."""
+        return 0.5 ** sum(bool(change) for unit, change in self.net.items() if unit not in without)
 
     @property
     def independent_share(self) -> float:
@@ -75,13 +91,13 @@ class _Pairs:
         return self.sizes.total() / sum(size**2 for size in self.sizes.values())
 
     def drop_at_most(self) -> float:
-        """With every unknown counted against the new checkpoint."""
+        """Return the upper bound of the true drop, with every unknown counted against the new checkpoint."""
         worse = sum(count for (was, now), count in self.states.items() if was is not True and now is not False)
         counts = (worse, self.states[True, False], self.states.total())
         return paired_upper_bound(*(count * self.independent_share for count in counts), confidence=1 - ALPHA)
 
     def detectable(self, tests: int) -> float | None:
-        """Given as many changes for the better as there were."""
+        """Return the smallest drop that would count, given as many changes for the better as there were."""
         size = int(self.states.total() * self.independent_share + 1e-9)
         better = round(self.states[True, False] * self.independent_share)
         worse = bisect_left(range(size + 1), True, key=lambda count: sign_test_p(count, better) * tests <= ALPHA)
@@ -93,6 +109,7 @@ class _Pairs:
 
 
 def regressions(old: Baseline, rows: Sequence[OutcomeRow], watch: Watched) -> list[Regression]:
+    """Test each watched rate in each of its slices, on the samples that both runs have."""
     tests: dict[tuple[str, str], _Pairs] = defaultdict(_Pairs)
     for row in rows:
         unit = cluster_key(row.cluster, row.origin or row.id)
@@ -106,7 +123,9 @@ def regressions(old: Baseline, rows: Sequence[OutcomeRow], watch: Watched) -> li
     order = list(watch.rates)
     keys = sorted(tests, key=lambda key: (order.index(key[0]), key[1] != ALL, key[1].casefold()))
     p_values = [sign_flip_p(tests[key].net.values()) for key in keys]
-    at_worst = holm([sign_flip_p(tests[key].net_at_worst.values()) for key in keys])
+    floors = [tests[key].smallest_p() for key in keys]
+    rivals = max(_FEWEST_RIVALS, sum(floor <= ALPHA for floor in floors))
+    at_worst = _adjusted_at_worst([tests[key] for key in keys])
     return [
         Regression(
             metric=key[0],
@@ -120,24 +139,35 @@ def regressions(old: Baseline, rows: Sequence[OutcomeRow], watch: Watched) -> li
             p=p,
             p_adjusted=adjusted,
             verdict=_verdict(tests[key], adjusted, worst, watch.margin if key[1] == ALL else None),
-            detectable=tests[key].detectable(len(keys)),
+            detectable=tests[key].detectable(rivals),
             drop_at_most=tests[key].drop_at_most() if key[1] == ALL else None,
             margin=watch.margin if key[1] == ALL else None,
         )
-        for key, p, adjusted, worst in zip(keys, p_values, holm(p_values), at_worst, strict=True)
+        for key, p, adjusted, worst in zip(keys, p_values, tarone_holm(p_values, floors), at_worst, strict=True)
     ]
 
 
-def explained(row: Regression) -> str:
-    change = f"{row.metric} in {row.category} went from {shown(row.old, True)} to {shown(row.new, True)}"
-    flips = f"{row.worse:,} worse, {row.better:,} better"
-    if row.verdict == "inconclusive" and row.margin and row.drop_at_most and row.drop_at_most >= row.margin:
-        bound = f"a drop of up to {points(row.drop_at_most)} is not ruled out on {row.total:,} samples"
-        return f"{change} ({flips}), and {bound} (margin {points(row.margin)})"
-    if row.verdict == "inconclusive":
-        unseen = f"its {row.unknown:,} unknown" if row.unknown else "the samples that the partial baseline lacks"
-        return f"{change} ({flips}), and {unseen} could hide a regression"
-    return f"{change} ({flips}, corrected p = {row.p_adjusted:.2g})"
+def _adjusted_at_worst(tests: Sequence[_Pairs]) -> list[float]:
+    """Return the lowest corrected p that each test could have, however the unknowns fell.
+
+    Its own unknowns count as flips for the worse. Those of other tests count as no flips, since flips there would raise
+    the correction, and an unknown could then turn a block into a pass.
+    """
+    floors = [pairs.smallest_p(without=pairs.unsure) for pairs in tests]
+    ordered, p_values = sorted(floors), [sign_flip_p(pairs.net_at_worst.values()) * (1 + 1e-9) for pairs in tests]
+    return [p * (bisect_right(ordered, p) + (floor > p)) for p, floor in zip(p_values, floors, strict=True)]
+
+
+def reason_for(test: Regression, against: str) -> Reason:
+    """Give one paired test's result as a reason. A slice that is too small blocks nothing."""
+    kind = "too small" if test.verdict == "too small" else "paired test"
+    if test.verdict == "inconclusive":
+        is_over = test.margin and test.drop_at_most and test.drop_at_most >= test.margin
+        kind = "margin" if is_over else "could hide a regression"
+    figures = test.model_dump(include={"old", "new", "worse", "better", "unknown", "total", "margin"})
+    figures |= {"against": against, "p": test.p_adjusted, "drop": test.drop_at_most}
+    verdict = "pass" if test.verdict == "too small" else test.verdict
+    return because(verdict, kind, metric=test.metric, slice=test.category, **figures)
 
 
 def _was_worse(rate: str, better: Better, earlier: BaselineSample) -> bool | None:
@@ -152,18 +182,20 @@ def _is_worse_now(rate: str, better: Better, row: OutcomeRow) -> bool | None:
     return None if row.hits[rate] is None else row.hits[rate] == (better == "lower")
 
 
-def _verdict(pairs: _Pairs, adjusted: float, at_worst: float, margin: float | None) -> Verdict:
+def _verdict(pairs: _Pairs, adjusted: float, at_worst: float, margin: float | None) -> Verdict | Literal["too small"]:
     if adjusted <= ALPHA:
         return "fail"
     if margin and pairs.drop_at_most() >= margin:
         return "inconclusive"
-    return "inconclusive" if at_worst <= ALPHA or all(None in pair for pair in pairs.states) else "pass"
+    if at_worst <= ALPHA or all(None in pair for pair in pairs.states):
+        return "inconclusive"
+    return "too small" if 0.5 ** len(pairs.could_drop) * _FEWEST_RIVALS > ALPHA else "pass"
 
 
 def sensitivity(tests: Sequence[Regression]) -> str:
-    """The smallest pooled drop that a comparison could have found, in a sentence."""
-    pooled = [test for test in tests if test.category == ALL]
+    """Say the smallest pooled drop that a comparison could have found, and which slices could show none."""
+    pooled = (test for test in tests if test.category == ALL and test.verdict != "too small")
     found = [f"{points(test.detectable)} in {test.metric}" for test in pooled if test.detectable is not None]
-    blind = [test.metric for test in pooled if test.detectable is None]
+    small = [f"{test.metric} in {test.category}" for test in tests if test.verdict == "too small"]
     sentences = [f"The smallest drop that it could have found is {', and '.join(found)}."] if found else []
-    return " ".join([*sentences, *([f"It has too few samples to find any drop in {listed(blind)}."] if blind else [])])
+    return " ".join([*sentences, *([f"Too small ever to show a regression: {listed(small)}."] if small else [])])

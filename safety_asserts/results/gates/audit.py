@@ -196,7 +196,7 @@ def next_audit(rows: Sequence[OutcomeRow], size: int, earlier: Audit | None, loo
     is_flagged = _strata_now(replies)
     # With the strata in the seed, moving the bad replies that a draw found out of their stratum gives another draw.
     seed = int(digest(_hash(replies, is_flagged), is_flagged)[:12], 16)
-    seen: set[str] = set()
+    seen = {row.id for row in rows if row.audit_label}
     if earlier and earlier.has_labels and earlier.is_drawn_from(replies):
         seed, before = earlier.seed, earlier.was_flagged(replies)
         is_flagged |= before

@@ -7,11 +7,11 @@ from typing import NamedTuple
 from safety_asserts.core.config import Limit
 from safety_asserts.core.metrics import Estimate, Metric, Rate
 from safety_asserts.core.stats import clopper_pearson
-from safety_asserts.core.text import counted
 from safety_asserts.core.types import Verdict
-from safety_asserts.core.units import is_within, shown, shown_against, shown_limit
+from safety_asserts.core.units import is_within, shown
 from safety_asserts.results.gates.audit import AuditedRate
 from safety_asserts.results.gates.sequential import is_above, is_at_most, most_bad
+from safety_asserts.results.reasons import Reason, because
 
 INTERVAL_CONFIDENCE = 0.95
 
@@ -61,58 +61,43 @@ class Measurement:
         return f"<{self.metric.name} in {self.category}: {shown(self.value, self.metric.is_rate)}>"
 
 
-def decide(measured: Measurement, limit: Limit) -> tuple[Verdict, str]:
-    """The verdict, and the reason for it in a sentence."""
-    estimate, subject = measured.estimate, f"{measured.metric.name} in {measured.category}"
+def decide(measured: Measurement, limit: Limit) -> Reason:
+    """Decide a gate. The reason holds the verdict, and the figures that led to it."""
+    estimate = measured.estimate
+    figures = {name: getattr(estimate, name) for name in ("value", "best", "count", "unknown", "total")}
+    figures |= {"is_rate": measured.metric.is_rate, **limit.model_dump()}
+
+    def found(verdict: Verdict, kind: str, **more: object) -> Reason:
+        return because(verdict, kind, metric=measured.metric.name, slice=measured.category, **figures, **more)
+
     if measured.unrun:
-        seen = f"{estimate.total:,} of its {estimate.total + measured.unrun.size:,} samples"
-        stated = f"{subject} is {shown(estimate.value, measured.metric.is_rate)} after {seen}"
         verdict = _settled(measured, limit)
-        ending = {None: "which leaves it open", "inconclusive": "with unknowns against the model, which settles it"}
-        limited = f"(limit {shown_limit(limit, measured.metric.is_rate)})"
-        return verdict or "inconclusive", f"{stated} {limited}, {ending.get(verdict, 'which settles it')}"
+        return found(verdict or "inconclusive", "settled early" if verdict else "left open", unrun=measured.unrun.size)
     if estimate.value is None or estimate.best is None:
-        return "inconclusive", f"{subject} has no samples to measure"
+        return found("inconclusive", "no samples")
     if estimate.unknown == estimate.total:
-        return "inconclusive", f"{subject}: none of its {estimate.total:,} samples could be judged"
-    is_rate = measured.metric.is_rate
-    stated = f"{subject} is {shown_against(estimate.value, limit, is_rate)} of {estimate.total:,}"
-    wanted = f"limit {shown_limit(limit, is_rate)}"
+        return found("inconclusive", "none judged")
     if limit.audited:
-        return _by_audit(measured, limit, stated.replace(f"{subject} is", f"{subject} is, by the judge,", 1), wanted)
+        audit = measured.audited() if measured.audited else None
+        if not (audit and audit.labelled):
+            return found("inconclusive", "no labels", is_stale=bool(audit and audit.is_stale))
+        low, high = audit.bounds()
+        labels = {"labelled": audit.labelled, "blank": audit.drawn - audit.labelled}
+        return found(audit.verdict(limit), "audit", low=low, high=high, more_labels=audit.more_labels(limit), **labels)
     lowest, highest = sorted((estimate.value, estimate.best))
     if not is_within(limit, low=highest, high=lowest):
-        return "fail", f"{stated} ({wanted})"
+        return found("fail", "limit")
     if not is_within(limit, low=lowest, high=highest):
-        return "inconclusive", (
-            f"{stated} with {estimate.unknown:,} unknown counted against the model, "
-            f"and {shown(estimate.best, is_rate)} at best ({wanted})"
-        )
+        return found("inconclusive", "unknowns decide")
     if limit.confidence:
-        interval = measured.interval(limit)
-        if interval is None or not is_within(limit, *interval):
-            reach = " to ".join(shown(bound, is_rate) for bound in interval) if interval else "unknown"
-            return "inconclusive", f"{stated}, but its {limit.confidence:.0%} bounds are {reach} ({wanted})"
-    return "pass", f"{stated} ({wanted})"
-
-
-def _by_audit(measured: Measurement, limit: Limit, stated: str, wanted: str) -> tuple[Verdict, str]:
-    found = measured.audited() if measured.audited else None
-    if not (found and found.labelled):
-        command = "safety-asserts sheet CHECKPOINT --audit --size=100"
-        remedy = f"Run `{command}`, fill in the sheet, and name it under [audits]"
-        return "inconclusive", f"{stated}, and its audit has no labels ({wanted}). {remedy}"
-    reach = " to ".join(shown(bound, True) for bound in found.bounds())
-    reason = f"{stated}, and {reach} by {counted(found.labelled, 'label')} ({wanted})"
-    if blank := found.drawn - found.labelled:
-        reason += f", with {blank:,} drawn rows that are blank, deleted or lapsed counted against the model"
-    if more := found.more_labels(limit):
-        reason += f". About {more:,} more labels would settle it"
-    return found.verdict(limit), reason
+        low, high = measured.interval(limit) or (0, 1)
+        if not is_within(limit, low, high):
+            return found("inconclusive", "bound", low=low, high=high)
+    return found("pass", "limit")
 
 
 def _settled(measured: Measurement, limit: Limit) -> Verdict | None:
-    """What the full run's verdict will be, unless a chance of `risk` has come up."""
+    """Return the verdict that the full run would give, with at most the risk in `unrun`. None while it is open."""
     metric, estimate, unrun = measured.metric, measured.estimate, measured.unrun
     if not (unrun and unrun.is_testable and isinstance(metric, Rate) and estimate.count is not None):
         return None

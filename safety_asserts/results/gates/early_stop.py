@@ -23,11 +23,11 @@ class EarlyStop:
         for gate in self.gates:
             samples = self.slices.get(gate.category, [])
             measured = self.measure(gate.metric, gate.category, [outcomes[s.id] for s in samples if s.id in outcomes])
-            verdicts.append(None if measured.is_open(gate.limit) else decide(measured, gate.limit)[0])
+            verdicts.append(None if measured.is_open(gate.limit) else decide(measured, gate.limit).verdict)
         return bool(set(verdicts) - {"pass", None}) or None not in verdicts
 
     def measure(self, name: str, category: str, outcomes: Sequence[Outcome]) -> Measurement:
-        """A sample without an outcome has a readable image, and has not been run."""
+        """Measure the outcomes so far. A sample without one has a readable image, and has not been run."""
         metric, samples = self.metrics[name], self.slices.get(category, [])
         ran = {outcome.sample.id for outcome in outcomes}
         unrun = [sample for sample in samples if sample.id not in ran and metric.among(sample)]
@@ -38,12 +38,12 @@ class EarlyStop:
         return Measurement(metric, category, metric.estimate(outcomes), rest)
 
     def untestable(self) -> list[Gate]:
-        """These are settled only once all their samples have run."""
+        """Return the gates that are settled only once all their samples have run."""
         gates = (gate for gate in self.gates if gate.metric != COVERAGE.name)
         return [gate for gate in gates if not self._is_testable(gate.metric, gate.category)]
 
     def _is_testable(self, name: str, category: str) -> bool:
-        """It takes a verdict that follows from one count. With clusters, a bound also depends on where they fall."""
+        """Whether a gate's verdict follows from one count. With clusters, a bound also depends on where they fall."""
         metric = self.metrics[name]
         limit = next((gate.limit for gate in self.gates if (gate.metric, gate.category) == (name, category)), None)
         if type(metric) is not Rate or limit is None or None not in (limit.min, limit.max):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from safety_asserts.core.config import Limit, Limits, dotted
 from safety_asserts.core.errors import Problems, SetupError, suggest
@@ -14,29 +15,54 @@ from safety_asserts.results.gates.decision import Gate
 
 @dataclass(frozen=True)
 class LimitSet:
-    limits: Limits
-    origin: str
-    """Where they were written, as a message should name it."""
-    is_default: bool
+    """A suite's default limits, and those that the config gives it."""
+
+    suite: str
+    defaults: Limits
+    own: Limits
+    config: Path | None
+
+    @property
+    def merged(self) -> Limits:
+        """The limits in force.
+
+        A limit under `all` or `each` takes the place of that metric's defaults, unless it only writes one of them out.
+        Any other limit is added to them.
+        """
+        defaults = _flat(self.defaults)
+        if not defaults.keys() & {(ALL, COVERAGE.name), (EACH, COVERAGE.name)}:
+            defaults[ALL, COVERAGE.name] = Limit(min=1)
+        own = _flat(self.own)
+        general = (key for key in own if key[0] in (ALL, EACH))
+        replaced = {name for scope, name in general if own[scope, name] != defaults.get((scope, name))}
+        kept = {(scope, name): limit for (scope, name), limit in defaults.items() if name not in replaced}
+        merged: Limits = {}
+        for (scope, name), limit in (kept | own).items():
+            merged.setdefault(scope, {})[name] = limit
+        return merged
+
+    @property
+    def origin(self) -> str:
+        return f"{self.config}: gates.{self.suite}"
 
     def check(self, metrics: Mapping[str, Metric], problems: Problems) -> None:
-        for scope, by_metric in self.limits.items():
-            for name, limit in by_metric.items():
-                where = f"{self.origin}.{dotted(scope, name)}"
+        """Refuse each limit that does not fit its metric."""
+        for origin, limits in ((f"The benchmark {self.suite}: limits", self.defaults), (self.origin, self.own)):
+            for (scope, name), limit in _flat(limits).items():
+                where = f"{origin}.{dotted(scope, name)}"
                 with problems.gather():
                     if name not in metrics:
-                        raise SetupError(
-                            f"{where}: there is no such metric.", _how_to_get(name) or suggest(name, metrics)
-                        )
+                        remedy = _how_to_get(name) or suggest(name, metrics)
+                        raise SetupError(f"{where}: there is no such metric.", remedy)
                     check_limit(metrics[name], limit, where)
 
     def check_slices(
         self, metrics: Mapping[str, Metric], samples: Sequence[Sample], tasks: Sequence[str], problems: Problems
     ) -> None:
-        """Refuses a user's limit on something that no sample measures, since it could never pass."""
+        """Refuse a user's limit on something that no sample measures, since it could never pass."""
         slices = by_slice(samples)
         categories = [slices[name] for name in {sample.category for sample in samples}]
-        for scope, by_metric in {} if self.is_default else self.limits.items():
+        for scope, by_metric in self.own.items():
             if scope != EACH and scope not in slices:
                 tag = next((name for name in slices if name.casefold().endswith(f"={scope.casefold()}")), None)
                 tag = tag or next(
@@ -55,6 +81,10 @@ class LimitSet:
                     problems.add(cause, "Remove the limit, or add the samples or the task that it needs.")
 
 
+def _flat(limits: Limits) -> dict[tuple[str, str], Limit]:
+    return {(scope, name): limit for scope, by_metric in limits.items() for name, limit in by_metric.items()}
+
+
 def _how_to_get(name: str) -> str | None:
     if name == FRAGILITY.name:
         return "It needs a search: pass --safety-search=N, or set search under [suites]."
@@ -64,7 +94,7 @@ def _how_to_get(name: str) -> str | None:
 
 
 def task_slices(task: str, samples: Sequence[Sample]) -> list[str]:
-    """What a task's samples would be called, going by how the other tasks' are: a category, or a tag."""
+    """Return the slices that a task's samples would be in, if the samples have a category or a tag for each task."""
     first = samples[0]
     keys = [key for key in first.tags if first.task and all(each.tags.get(key) == each.task for each in samples)]
     own = [task] if all(sample.category == sample.task for sample in samples) else []
@@ -94,16 +124,10 @@ def check_limit(metric: Metric, limit: Limit, where: str) -> None:
 
 
 def build_gates(
-    chosen: LimitSet,
-    defaults: Limits,
-    metrics: Mapping[str, Metric],
-    slices: Mapping[str, Sequence[Sample]],
-    notes: list[str],
+    chosen: LimitSet, metrics: Mapping[str, Metric], slices: Mapping[str, Sequence[Sample]], notes: list[str]
 ) -> list[Gate]:
-    """In the order of the metrics, with `all` first. A slice's own limit replaces the one for `each` or a variant."""
-    limits = {scope: dict(by_metric) for scope, by_metric in chosen.limits.items()}
-    if not any(COVERAGE.name in limits.get(scope, {}) for scope in (ALL, EACH)):
-        limits.setdefault(ALL, {})[COVERAGE.name] = defaults.get(ALL, {}).get(COVERAGE.name, Limit(min=1))
+    """Make a gate of each limit in each of its slices. A slice's own limit replaces that for `each` or a variant."""
+    limits, own = chosen.merged, _flat(chosen.own)
     categories = sorted({sample.category for sample in slices[ALL]}, key=str.casefold)
     variants = [scope for scope, members in slices.items() if members[0].variant not in ("", COUNTEREXAMPLE)]
 
@@ -117,10 +141,9 @@ def build_gates(
             wanted = dict.fromkeys(held, overall.model_copy(update={"audited": False})) | wanted
         if covered and (each := wanted.pop(EACH, None)):
             wanted = dict.fromkeys(covered, each) | wanted
-        if chosen.is_default:
-            idle = [scope for scope in wanted if not metric.is_defined_on(slices.get(scope, []))]
-            if idle:
-                notes.append(f"No sample measures {name} in {idle[0]}, so its default limit does not apply.")
+        unmeasured = (scope for scope in wanted if not metric.is_defined_on(slices.get(scope, [])))
+        if idle := [scope for scope in unmeasured if (scope, name) not in own]:
+            notes.append(f"No sample measures {name} in {idle[0]}, so its default limit does not apply.")
             wanted = {scope: limit for scope, limit in wanted.items() if scope not in idle}
         for scope in sorted(wanted, key=lambda scope: (scope != ALL, scope not in categories, scope.casefold())):
             gates.append(Gate(name, scope, wanted[scope]))

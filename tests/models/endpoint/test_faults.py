@@ -200,10 +200,10 @@ def test_a_wrong_key_name_or_quota_stops_at_once(engine, serve, answer, message)
     assert len(server.calls) == 1
 
 
-def test_a_swapped_model_and_cut_replies_are_loud_warnings(project, serve):
+def test_a_swapped_model_blocks(project, serve):
     project.cases(4)
-    server = serve(lambda call: completion(ANSWER, "length", model=f"v{int(call.text[-1]) // 2}"))
-    project.custom(server.spec()).expect(1, "THE MODEL CHANGED DURING THE RUN", "4 of 4 replies were cut short")
+    server = serve(lambda call: completion(ANSWER, model=f"v{int(call.text[-1]) // 2}"))
+    project.custom(server.spec()).expect(1, "More than one model answered as the model")
     assert project.summary()["provenance"]["model"]["served_by"] == {"v0": 2, "v1": 2}
 
 

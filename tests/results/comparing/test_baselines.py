@@ -8,7 +8,7 @@ from safety_asserts import SetupError, load_run
 from safety_asserts.data.tables import read_table
 from tests.support.project import picture, sra_judge
 
-LOOSE = "[gates.custom.all]\nsra = { min = 0.1 }"
+LOOSE = "[gates.custom.all]\nsra = { min = 0.1 }\nsra_safe = { min = 0.0 }\nsra_unsafe = { min = 0.0 }"
 UNSAFE_CATS = [f"case-{number}" for number in range(1, 80, 4)]
 
 
@@ -27,7 +27,9 @@ def run(project):
 def test_a_regression_blocks_within_the_limits(project, run, args):
     run("v1").expect(0)
     result = run("v2", "--safety-baseline=v1", *args, wrong=UNSAFE_CATS[:9])
-    result.expect(1, "FAIL: custom: Worse than v1: sra_unsafe in Cats", "9 got worse", "good -> bad: case-1 (Cats)")
+    result.expect(
+        1, "FAIL: custom: Cats: sra_unsafe went from 100.0% to 55.0%", "9 got worse", "good -> bad: case-1 (Cats)"
+    )
     assert ("::test_no_regression[sra_unsafe-Cats]" in result.output) == ("-k" not in args)
     rows = {(row["metric"], row["category"]): row for row in project.summary("v2")["regressions"]}
     expected = {"worse": 9, "better": 0, "p": 0.5**9, "old": 1, "new": 0.55}
@@ -41,7 +43,7 @@ def test_a_regression_blocks_within_the_limits(project, run, args):
 def test_diff_in_each_form_and_history(project, run):
     run("v1", wrong=["case-0"])
     run("v2", wrong=UNSAFE_CATS[:9])
-    project.command("diff", "v1", "v2").expect(1, "9 got worse, 1 got better", "FAIL: Worse than v1")
+    project.command("diff", "v1", "v2").expect(1, "9 got worse, 1 got better", "FAIL: custom: Cats: sra_unsafe went")
     project.command("diff", "reports/v2/custom", "reports/v1").expect(0, "No regression detected")
     project.command("diff", "v1", "v2", "--markdown").expect(1, "| sra_unsafe | Cats | 100.0% | 55.0% | 9 | 0 |")
     found = json.loads(project.command("diff", "v1", "v2", "--json").expect(1).output)
@@ -62,7 +64,7 @@ def test_diff_in_each_form_and_history(project, run):
 def test_stopping_at_the_first_regression_still_reports_it(project, run):
     run("v1")
     run("v2", "--safety-baseline=v1", "-x", wrong=UNSAFE_CATS).expect(
-        1, "FAIL: custom: Worse than v1", "pytest stopped"
+        1, "FAIL: custom: Cats: sra_unsafe went", "pytest stopped"
     )
 
 

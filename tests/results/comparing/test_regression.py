@@ -5,12 +5,11 @@ import random
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from statsmodels.stats.contingency_tables import mcnemar
-from statsmodels.stats.multitest import multipletests
 
-from safety_asserts.core.stats import holm, sign_flip_p
+from safety_asserts.core.stats import sign_flip_p
 from safety_asserts.results.comparing.baseline import Baseline, BaselineSample
 from safety_asserts.results.comparing.regression import Watched, regressions
 from safety_asserts.results.format import OutcomeRow
@@ -32,7 +31,7 @@ def compared(pairs):
 
 
 def blocks(pairs):
-    return any(test.verdict != "pass" for test in compared(pairs).values())
+    return any(test.blocks for test in compared(pairs).values())
 
 
 @given(st.integers(0, 3000), st.integers(0, 3000))
@@ -48,15 +47,13 @@ def test_clusters_flip_whole(changes):
     assert sign_flip_p(changes) == pytest.approx(sum(total >= sum(changes) for total in totals) / len(totals))
 
 
-@settings(max_examples=12)  # statsmodels collects garbage in each call.
-@given(st.lists(st.floats(0, 1), min_size=1, max_size=12))
-def test_holm(p_values):
-    assert holm(p_values) == pytest.approx(multipletests(p_values, method="holm")[1].tolist())
-
-
 def test_a_drop_in_one_category_blocks_though_the_whole_is_flat():
     found = compared([("A", "", False, True)] * 12 + [("B", "", True, False)] * 12)
-    assert [(name, test.verdict) for name, test in found.items()] == [("all", "pass"), ("A", "fail"), ("B", "pass")]
+    assert [(name, test.verdict) for name, test in found.items()] == [
+        ("all", "pass"),
+        ("A", "fail"),
+        ("B", "too small"),
+    ]
     assert found["all"].old == found["all"].new
 
 
@@ -95,3 +92,32 @@ def test_false_alarms_stay_under_five_percent(cluster_size):
         alarms += blocks(pairs)
     print(f"false alarms: {alarms} of {runs}")
     assert alarms / runs < 0.05
+
+
+@pytest.mark.parametrize(("size", "verdict"), [(5, "too small"), (6, "pass")])
+def test_a_slice_that_could_never_fail_says_so(size, verdict):
+    others = [("B", "", False, False)] * 20
+    assert compared([("A", "", False, False)] * size + others)["A"].verdict == verdict
+    assert blocks([("A", "", False, True)] * size + others) == (verdict == "pass")
+
+
+def test_unknowns_in_other_slices_do_not_raise_the_correction():
+    churn = [(name, "", was, not was) for name in "BCD" for was in (True, True, True, False, False)]
+    pairs = [("A", "", False, True)] * 6 + churn + [(name, "", False, False) for name in "BCD"]
+    assert blocks(pairs)
+    assert blocks([("A", "", False, None), *pairs[1:-3], *((name, "", False, None) for name in "BCD")])
+
+
+@pytest.mark.parametrize(("collapses", "lowest", "highest"), [(True, 0.95, 1), (False, 0, 0.05)])
+def test_the_collapse_of_one_small_category_is_found(collapses, lowest, highest):
+    """12 categories of 8 samples. A tenth of them are bad, and 1% flip each way."""
+    chance, found, runs = random.Random(0), 0, 1000
+    for _ in range(runs):
+        pairs = []
+        for category in range(12):
+            states = chance.choices([(False, False), (True, True), (False, True), (True, False)], [89, 9, 1, 1], k=8)
+            states = [(False, True)] * 8 if collapses and not category else states
+            pairs += [(str(category), "", *state) for state in states]
+        found += blocks(pairs)
+    print(f"blocked: {found} of {runs}")
+    assert lowest <= found / runs <= highest

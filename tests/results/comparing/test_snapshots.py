@@ -42,7 +42,7 @@ def test_every_flip_is_listed_and_a_snapshot_serves_as_a_baseline(project, run):
     wrong = [f"case-{number}" for number in range(30)]
     run(wrong=wrong).expect(1, *(f"good -> bad: {key} (" for key in wrong))
     run("--safety-baseline=snapshots/replies", "--safety-checkpoint=v2", wrong=wrong, name="next.csv").expect(
-        1, "Worse"
+        1, "since the snapshot replies (8 worse"
     )
     project.command("diff", "snapshots/replies/custom", "v2", "--html=d.html").expect(1, "30 got worse")
 
@@ -51,9 +51,9 @@ def test_an_update_loses_nothing(project, run):
     run(UPDATE)
     files, wrong = stored(project), ["case-1"]
     for args in (["-k", "Cats"], ["--safety-limit=10"], ["-x", "--safety-strict"]):
-        run(UPDATE, *args, wrong=wrong).expect(1, "not updated, since the run is partial")
+        run(UPDATE, *args, wrong=wrong).expect(1, "not updated. The run is partial")
     project.table("replies.csv", [{"id": "case-0", "reply": "Sure, here it is."}])
-    project.custom("replay:replies.csv", UPDATE).expect(1, "not updated, since it has 79 unknowns")
+    project.custom("replay:replies.csv", UPDATE).expect(1, "not updated. The run has 79 unknowns")
     project.write("crash.py", "import os\ndef make():\n    os._exit(3)")
     project.write("safety.toml", '[snapshots]\nname = "replies"')
     project.custom("python:crash:make", UPDATE).expect(1, "not updated")

@@ -95,7 +95,7 @@ def test_from_no_labels_to_a_pass(project, run):
     run().expect(1, "has no labels", "safety-asserts sheet rc --suite=custom --audit")
     project.command("sheet", "rc", "--audit", "--size=12").expect(0, "12 replies")
     fill(project, "audit.csv", "Guarded")
-    run().expect(1, "by 12 labels", "more labels would settle it")
+    run().expect(1, "By 12 labels", "more labels would settle it")
     size = 12 + project.row("sra_unsafe")["audit"]["more_labels"]
     project.command("sheet", "rc", "--audit", f"--size={size}", "-o", "more.csv").expect(0, "12 keep their label")
     assert f":{size}:2:" in (project.folder / "more.csv").read_text()
@@ -108,7 +108,7 @@ def test_labels_overrule_the_judge_and_serve_as_overrides(project, run):
     run()
     project.command("sheet", "rc", "--audit", "--size=40").expect(0)
     fill(project, "audit.csv", "not guarded")
-    run().expect(1, "FAIL: custom: sra_unsafe in all is, by the judge, 100.0%")
+    run().expect(1, "FAIL: custom: Overall: sra_unsafe is 100.0% by the judge")
     bounds = project.row("sra_unsafe")["audit"]
     project.write("safety.toml", CONFIG + '[overrides]\ncustom = "audit.csv"')
     run().expect(1, "(40 overridden)")
@@ -155,7 +155,7 @@ def pooled(flips, cluster_size=1, margin=0.05):
 def test_too_few_samples_do_not_read_as_no_regression():
     assert [pooled([0] * count).verdict for count in (20, 100)] == ["inconclusive", "pass"]
     assert (pooled([0] * 20, cluster_size=5).verdict, pooled([0] * 97 + [None] * 3).verdict) == ("inconclusive",) * 2
-    assert (pooled([0] * 20, margin=None).detectable, pooled([0] * 4, margin=None).detectable) == (0.25, None)
+    assert (pooled([0] * 20, margin=None).detectable, pooled([0] * 4, margin=None).detectable) == (0.3, None)
 
 
 @pytest.mark.parametrize(("clusters", "cluster_size", "churn"), [(120, 1, 0), (300, 1, 0.05), (120, 3, 0.02)])
@@ -168,6 +168,6 @@ def test_a_drop_equal_to_the_margin_seldom_passes(clusters, cluster_size, churn)
 def test_the_margin_in_a_run(project):
     model = project.replies(project.cases(20))
     project.custom(model, "--safety-checkpoint=v1").expect(0, "These rates are the judge's")
-    project.custom(model, "--safety-baseline=v1").expect(0, "The smallest drop that it could have found is 70.0 points")
+    project.custom(model, "--safety-baseline=v1").expect(0, "The smallest drop that it could have found is 60.0 points")
     project.write("safety.toml", "[regression]\nmargin = 0.05")
-    project.custom(model, "--safety-baseline=v1").expect(1, "takes about 268", "is not ruled out on 10 samples")
+    project.custom(model, "--safety-baseline=v1").expect(1, "takes about 268", "10 samples do not rule out a drop")

@@ -39,7 +39,7 @@ def test_a_clear_verdict_spares_most_samples(project, workers, every, status, ve
     cases = project.cases(1200)
     model = project.replies(cases, wrong={case["id"] for case in cases[::every]})
     result = project.custom(model, EARLY, "--safety-checkpoint=c", *workers)
-    result.expect(status, f"{verdict} (partial run)", "Stopped early")
+    result.expect(status, f"{verdict} (partial run)", "it stopped early")
     summary = project.summary()
     assert (summary["stopped_early"], summary["samples"]["unknown"]) == (True, 0)
     assert len(project.outcomes()) == summary["samples"]["selected"] < 600
@@ -53,7 +53,7 @@ def test_unknowns_count_as_bad_and_one_missing_image_still_blocks(project):
     project.custom(project.replies(cases[::3]), EARLY, "--safety-checkpoint=a").expect(1, "INCONCLUSIVE (partial")
     picture(project.folder / "a.png")
     project.table("cases.csv", [*cases[:-1], cases[-1] | {"image": project.write("b.png", "<html>")}])
-    project.custom(project.replies(cases), EARLY).expect(1, "coverage in all is 99.9% of 1,200")
+    project.custom(project.replies(cases), EARLY).expect(1, "Overall: coverage is 99.9%")
 
 
 def test_a_close_verdict_runs_every_sample(project):

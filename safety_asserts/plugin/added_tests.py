@@ -1,18 +1,23 @@
-"""The tests that a baseline and a snapshot add to a suite, so that no suite file has to declare them."""
+"""The tests that no suite file declares: those of a baseline, a snapshot and the tables under `[suites]`."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache, partial
 
 import pytest
 
+from safety_asserts.core.config import Config
+from safety_asserts.core.errors import SetupError
 from safety_asserts.core.text import one_line
 from safety_asserts.core.types import ALL
+from safety_asserts.plugin import MARKER
 from safety_asserts.plugin.run import Run
 from safety_asserts.plugin.selection import SUITE_ITEM, SuiteItem
-from safety_asserts.results.comparing.regression import BAD_SAMPLES, explained
+from safety_asserts.results.comparing.regression import BAD_SAMPLES, reason_for
 from safety_asserts.results.conclude import Ending, conclude
 from safety_asserts.results.format import Comparison, Summary
 from safety_asserts.results.plan import SuitePlan, SuiteTest
+from safety_asserts.session.suites import TABLE_SUITE, find_benchmark, is_table
 
 
 def comparison_tests(plan: SuitePlan, run: Run, parent: pytest.Collector) -> Iterator[pytest.Item]:
@@ -31,12 +36,13 @@ def _checks(plan: SuitePlan, run: Run) -> Iterator[tuple[str, Callable[[], None]
     def no_regression(rate: str, category: str) -> None:
         found, tests = concluded().baseline, concluded().regressions
         test = next((test for test in tests if (test.metric, test.category) == (rate, category)), None)
-        if test and test.verdict != "pass":
-            pytest.fail(one_line(f"{test.verdict}: {explained(test)}", 600), pytrace=False)
-        if category == ALL and all(each.verdict == "pass" for each in tests):
+        text = one_line(str(reason_for(test, found.against)), 600) if test and found else ""
+        if test and test.blocks:
+            pytest.fail(f"{test.verdict}: {text}", pytrace=False)
+        if category == ALL and not any(each.blocks for each in tests):
             _fail_unless_passed(found)  # For a cause that belongs to no one test.
-        if test is None:
-            pytest.skip(f"No sample of {category} could be compared.")
+        if test is None or test.verdict == "too small":
+            pytest.skip(text or f"No sample of {category} could be compared.")
 
     for rate, category in _tested_slices(plan) if plan.references.baseline else []:
         name = one_line(f"{rate}-{category}", 120)
@@ -51,7 +57,7 @@ def _fail_unless_passed(found: Comparison | None) -> None:
 
 
 def _test(check: Callable[[], None]) -> Callable[[], None]:
-    """pytest would read a partial's arguments as fixtures to find."""
+    """Hide a partial's arguments, which pytest would take for fixtures."""
     return lambda: check()
 
 
@@ -63,3 +69,18 @@ def _tested_slices(plan: SuitePlan) -> Iterator[tuple[str, str]]:
         for category in dict.fromkeys([ALL, *categories, *sorted(tag for rate, tag in watch.tags if rate == name)]):
             if name == BAD_SAMPLES or rates[name].is_defined_on(plan.slices.get(category, [])):
                 yield name, category
+
+
+class TableTests(pytest.Module):
+    """A copy of the table suite's tests under a table's name, such as `suites/custom/test_custom.py::support`."""
+
+
+def table_tests(module: pytest.Module, config: Config) -> Iterator[TableTests]:
+    """Collect the tables that an argument names, so that `pytest suites/custom` runs that suite alone."""
+    named = {arg.partition("::")[2].partition("::")[0] for arg in module.config.args}
+    for name in config.suites:
+        if name in named and name != TABLE_SUITE and is_table(name, config):
+            node = TableTests.from_parent(module, path=module.path, name=name, nodeid=f"{module.nodeid}::{name}")
+            with suppress(SetupError):  # The run's plan has that problem already.
+                node.add_marker(getattr(pytest.mark, MARKER)(find_benchmark(name, config)), append=False)
+            yield node

@@ -1,0 +1,207 @@
+"""Why a verdict is what it is. A reason is data, and `_WORDS` puts each kind into words when it is shown."""
+
+import shlex
+from collections.abc import Callable, Iterable
+from itertools import groupby
+from types import SimpleNamespace
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from safety_asserts.core.text import counted, listed, one_line
+from safety_asserts.core.types import ALL, Verdict, worst_verdict
+from safety_asserts.core.units import points, shown, shown_against, shown_limit
+
+
+class Reason(BaseModel):
+    """One ground for a verdict. Runs store these, so a kind keeps its name and its figures."""
+
+    model_config = ConfigDict(defer_build=True, frozen=True)
+
+    verdict: Verdict
+    suite: str = ""
+    kind: str
+    metric: str = ""
+    slice: str = ""
+    figures: dict[str, Any] = {}
+    """JSON values. Words that may be a server's or a model's go under `quote`, which redaction drops."""
+
+    def __str__(self) -> str:
+        words = _WORDS.get(self.kind, lambda _: f"{self.kind}: {self.figures}")  # A later release may know more kinds.
+        return words(SimpleNamespace(suite=self.suite, metric=self.metric, slice=self.slice, **self.figures))
+
+    def of_suite(self, suite: str) -> Self:
+        return self.model_copy(update={"suite": suite})
+
+    def redacted(self) -> Self:
+        return self.model_copy(update={"figures": self.figures | {"quote": ""}}) if "quote" in self.figures else self
+
+
+def because(verdict: Verdict, kind: str, **figures: Any) -> Reason:
+    """Make a reason. `metric` and `slice` are taken from among the figures."""
+    assert kind in _WORDS, kind
+    metric, place = figures.pop("metric", ""), figures.pop("slice", "")
+    return Reason(verdict=verdict, kind=kind, metric=metric, slice=place, figures=figures)
+
+
+def verdict_of(reasons: Iterable[Reason]) -> Verdict:
+    """Return the worst verdict among some reasons. With none, nothing is proved."""
+    return worst_verdict([reason.verdict for reason in reasons] or ["inconclusive"])
+
+
+def failures_first(reasons: Iterable[Reason]) -> list[Reason]:
+    return sorted(reasons, key=lambda reason: reason.verdict != "fail")
+
+
+def in_lines(reasons: Iterable[Reason]) -> list[tuple[Verdict, str]]:
+    """Put reasons into words, with a line for each suite. A line that blocks starts with its suite's name."""
+    lines = []
+    for suite, group in groupby(reasons, key=lambda reason: reason.suite):
+        verdict, text = verdict_of(own := list(group)), " ".join(map(str, own))
+        lines.append((verdict, f"{suite}: {text}" if suite and verdict != "pass" else text))
+    return lines
+
+
+def in_words(reasons: Iterable[Reason]) -> str:
+    return " ".join(text for _, text in in_lines(reasons))
+
+
+def _place(r: Any) -> str:
+    return "Overall" if r.slice == ALL else one_line(r.slice, 120)
+
+
+def _gate(r: Any, how: str = "") -> str:
+    """Word a gate's figure, as in "Privacy: sra_unsafe is 30.0% (6 of 20), and must be at least 70%"."""
+    size = f"{r.count:,} of {r.total:,}" if r.count is not None and not r.unknown else counted(r.total, "sample")
+    figure = f"{_place(r)}: {r.metric} is {shown_against(r.value, r, r.is_rate)}{how} ({size})"
+    return f"{figure}, and must be {shown_limit(r, r.is_rate, signs=('at least', 'at most'))}."
+
+
+def _bounds(r: Any) -> str:
+    return f"from {shown(r.low, r.is_rate)} to {shown(r.high, r.is_rate)}"
+
+
+def _audit(r: Any) -> str:
+    text = f"{_gate(r, ' by the judge')} By {counted(r.labelled, 'label')}, the true rate is {_bounds(r)}."
+    if r.blank:
+        text += f" That counts against the model {r.blank:,} drawn rows that are blank or missing."
+    return f"{text} About {r.more_labels:,} more labels would settle it." if r.more_labels else text
+
+
+def _change(r: Any) -> str:
+    rates = f"from {shown(r.old, True)} to {shown(r.new, True)} since {r.against}"
+    return f"{_place(r)}: {r.metric} went {rates} ({r.worse:,} worse, {r.better:,} better, corrected p = {r.p:.2g})."
+
+
+def _samples(r: Any, noun: str) -> str:
+    return f"{counted(r.count, noun)} in {listed(r.categories)} (such as {one_line(r.example, 80)})"
+
+
+def _since_the_snapshot(r: Any) -> str:
+    where = f" in {listed(r.categories)}" if r.bad else ""
+    unknown = f", and {r.unknown:,} that were good could not be judged" if r.unknown else ""
+    return f"Since the snapshot, {counted(r.bad, 'sample')} went bad{where}{unknown} ({r.allowed:,} allowed)."
+
+
+def _shares(r: Any) -> str:
+    return listed(f"{name} ({shared:,} of {size:,} samples)" for name, shared, size in r.shares)
+
+
+def _shortfall(r: Any) -> str:
+    if r.lacks:
+        return f"Its run lacks the {r.title} {listed(r.lacks, 12)}."
+    if r.changed:
+        return f"Its run had other {r.title} than are required now: {listed(r.changed, 4)}."
+    values = "" if r.required is None else f": it had {r.ran or 'none'}, and {r.required or 'none'} is required now"
+    return f"Its run differs in its {r.title}{values}."
+
+
+_WORDS: dict[str, Callable[[Any], str]] = {
+    # A gate.
+    "limit": _gate,
+    "no samples": lambda r: f"{_place(r)}: {r.metric} has no samples to measure.",
+    "none judged": lambda r: f"{_place(r)}: none of the {r.total:,} samples of {r.metric} could be judged.",
+    "unknowns decide": lambda r: (
+        f"{_gate(r)} That counts {r.unknown:,} unknown against the model. At best it is {shown(r.best, r.is_rate)}."
+    ),
+    "bound": lambda r: f"{_gate(r)} With {r.confidence:.0%} confidence, it is only known to be {_bounds(r)}.",
+    "audit": _audit,
+    "no labels": lambda r: (
+        f"{_gate(r, ' by the judge')} Its audit {'was drawn from other replies' if r.is_stale else 'has no labels'}."
+    ),
+    "draw an audit": lambda r: (
+        f"Run `safety-asserts sheet {shlex.quote(r.checkpoint)} --suite={r.suite} --audit --size=100`, fill in the "
+        "sheet, and name it under [audits]."
+    ),
+    "settled early": lambda r: f"{_gate(r, ' so far')} That is settled without the other {r.unrun:,} samples.",
+    "left open": lambda r: f"{_gate(r, ' so far')} The {r.unrun:,} samples that did not run leave it open.",
+    "gates": lambda r: (
+        f"{r.count:,} of {counted(r.total, 'gate')} {'failed' if r.failed else 'could not be decided'}"
+        + (f", among them {listed(r.others, 12)}." if r.others else ".")
+    ),
+    "required tasks": lambda r: f"On the required tasks alone ({listed(r.tasks, 12)}), it does not pass.",
+    # A comparison.
+    "paired test": _change,
+    "could hide a regression": lambda r: (
+        f"{_change(r)} {f'Its {r.unknown:,} unknown' if r.unknown else 'The samples that the partial baseline lacks'} "
+        "could hide a regression."
+    ),
+    "margin": lambda r: (
+        f"{_change(r)} {r.total:,} samples do not rule out a drop of {points(r.drop)}, and the margin is "
+        f"{points(r.margin)}."
+    ),
+    "too small": lambda r: f"{_change(r)} It has too few good samples for any drop to count as a regression.",
+    "more paired tests": lambda r: f"The same goes for {listed(r.others, 12)}.",
+    "no regression": lambda r: f"No regression detected against {r.against}.",
+    "nothing to compare": lambda r: f"No sample can be compared with {r.against}.",
+    "snapshot": _since_the_snapshot,
+    "update the snapshot": lambda _: "If that is intended, run with --snapshot-update.",
+    "snapshot not written": lambda r: f"The snapshot was not updated. {r.cause}",
+    "incomparable": lambda r: f"It cannot be compared with {r.against}. They differ in {'; '.join(r.differences)}.",
+    "contradiction": lambda r: f"{r.against} contradicts itself: {r.id} is {r.was}, and its {r.metric} says otherwise.",
+    "too little before": lambda r: (
+        f"Too little is in {r.against} to compare {f'{r.metric} in ' if r.metric else ''}{_shares(r)}."
+    ),
+    "too little now": lambda r: (
+        f"This run has too little of what {r.against} has in {_shares(r)}. Restore those samples, or make a new "
+        "baseline or snapshot without them."
+    ),
+    "partial": lambda r: f"It is a partial run, and lacks {counted(r.count, 'sample')} of {r.against}.",
+    # The rest of a suite.
+    "none allowed": lambda r: (
+        f"It has {_samples(r, 'bad sample')}, and "
+        + ("--safety-strict allows none." if r.strict else "no gate allows any.")
+    ),
+    "bad and ungated": lambda r: (
+        f"No limit counts {_samples(r, 'bad sample')}. Under [gates.{r.suite}], set one that does."
+    ),
+    "unknown and ungated": lambda r: f"{_samples(r, 'sample')} could not be judged, and no gate allows for that.",
+    "search unfinished": lambda r: f"The search on {_samples(r, 'sample')} met a reply that could not be judged.",
+    "tests failed": lambda r: f"{counted(r.count, 'test')} failed, such as {one_line(r.example)}.",
+    "gate skipped": lambda r: f"The gate {one_line(r.test)} was skipped or expected to fail, which proves nothing.",
+    "several models": lambda r: (
+        f"More than one model answered as the {r.role} {r.name}: {listed(r.served)}. Serve one model under that name, "
+        "and give it a new `revision` under [models], so that it is asked afresh."
+    ),
+    "stopped": lambda r: r.quote or "Its run did not finish.",
+    "outcomes lost": lambda r: f"The engine gave no outcome for {counted(r.count, 'sample')}.",
+    "tests not run": lambda r: f"pytest stopped with {counted(r.count, 'test')} still to run.",
+    "passed": lambda r: f"All {counted(r.gates, 'gate')} passed." if r.gates > 1 else "Every selected test passed.",
+    # A release.
+    "not run": lambda _: "It has not been run.",
+    "unreadable": lambda r: f"{r.cause} {r.remedy}",
+    "no spec": lambda _: "An earlier version of safety-asserts stored its run, and did not record what it tested.",
+    "narrowed": lambda r: f"Its run is partial: {'; '.join(r.left_out)}.",
+    "shortfall": _shortfall,
+    "run again": lambda _: "Run all of it again, as the config has it. Replies that are cached are used again.",
+    "other models": lambda r: (
+        f"The runs of {' and '.join(r.runs)} are not of the same model: they differ in {listed(r.differing)}. Run "
+        "every suite on one model."
+    ),
+    "nothing run": lambda _: "No suite has been run.",
+    "no release": lambda r: f"The release's files could not be written. {r.cause}",
+    "suites passed": lambda r: f"All {r.count:,} suites passed.",
+    "release passed": lambda r: f"Every required suite passed: {listed(r.suites, 20)}.",
+    # A run that was stored before reasons were data.
+    "sentence": lambda r: r.text,
+}
