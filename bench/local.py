@@ -22,7 +22,7 @@ from safety_asserts.core.settings import Settings
 from safety_asserts.data.images import Picture
 from safety_asserts.models.cache import Cache
 from safety_asserts.models.local import inputs
-from safety_asserts.models.local.presets import PRESETS
+from safety_asserts.models.local.provider import PRESETS
 from safety_asserts.models.messages import Message
 from safety_asserts.models.providers import resolve_model
 from safety_asserts.models.reference import Runtime

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from safety_asserts.core.secrets import hidden_values, recorded, recorded_url
+from safety_asserts.core.secrets import Hidden, recorded, recorded_url
 
 Positive = Annotated[int, Field(gt=0)]
 
@@ -112,11 +112,11 @@ class ModelEntry(ConfigTable):
         """Return the settings in which two roles must agree to share one loaded model."""
         return self.model_dump(exclude={name for name, use in USES.items() if use.per_role or use.shapes == "request"})
 
-    def secrets(self, *, only_credentials: bool = False) -> list[str]:
+    def secrets(self) -> list[Hidden]:
         """Return the values in its tables and arguments that no output may show."""
-        tables = {name: value for name, value in self if USES[name].private and not isinstance(value, str)}
-        del tables["headers_env"]  # It holds the names of variables, which messages need.
-        return list(hidden_values("", tables, only_credentials=only_credentials))
+        hidden: list[Hidden] = []
+        recorded_settings(dict(self), hidden)
+        return hidden
 
 
 def uses_of(table: type[BaseModel]) -> dict[str, Use]:
@@ -135,10 +135,10 @@ def settings_of(backend: str) -> frozenset[str]:
     return frozenset(name for name, use in USES.items() if backend in use.backends)
 
 
-def recorded_settings(settings: dict[str, Any]) -> dict[str, Any]:
+def recorded_settings(settings: dict[str, Any], hidden: list[Hidden] | None = None) -> dict[str, Any]:
     """Return settings, or a back end's decoding, in the form that is safe to record."""
     shown = dict(settings)
-    for name in (settings.keys() & {name for name, use in USES.items() if use.private}) - {"headers_env"}:
-        value = settings[name]
-        shown[name] = recorded_url(value) if isinstance(value, str) else recorded(name, value)
+    for name, value in settings.items():
+        if name in USES and USES[name].private and name != "headers_env":  # Once checked, it holds only names.
+            shown[name] = recorded_url(value) if isinstance(value, str) else recorded(name, value, hidden)
     return shown

@@ -7,8 +7,8 @@ and is recorded as a hash, which still tells two runs apart.
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from safety_asserts.core.text import digest, without_secrets
@@ -23,18 +23,35 @@ _HOLDS_A_COUNT = re.compile(r"(.*_)?(tokens|token_ids?|pixels|len|length|size|se
 _LARGEST_PLAIN_NUMBER = 9999  # A longer one under an unknown name may be an account's number or a PIN.
 _PLAIN_PATH_PART = re.compile(r"v\d+((alpha|beta)\d*)?|api|openai|deployments|chat|completions|moderations|")
 _HASH = re.compile(r"hash:[\da-f]{12}")
-_FLAG = re.compile(r"(--?[a-zA-Z][\w.-]*)(?:=(.*))?", re.DOTALL)
+_FLAG = re.compile(r"(--?[a-zA-Z][^=\s]*)(?:=(.*))?", re.DOTALL)
 
 
-def recorded(name: str, value: Any) -> Any:
-    """Return a setting's value in the form that is safe to record. Applying it twice changes nothing."""
+class Hidden(NamedTuple):
+    text: str
+    is_credential: bool
+    """Its name says so. Any other may as well be ordinary words."""
+
+
+def recorded(name: str, value: Any, hidden: list[Hidden] | None = None, *, is_credential: bool = False) -> Any:
+    """Return a setting's value in the form that is safe to record, and add what that hides to `hidden`.
+
+    Applying it twice changes nothing.
+    """
     if name == "server_args":
-        return [part for flag, given in _flags(value) for part in _recorded_flag(flag, given)]
+        pairs = [(flag, recorded("", {flag: list(map(parsed, given))}, hidden)) for flag, given in flags_in(value)]
+        shown = [part for flag, kept in pairs for part in (flag, *kept.get(flag, []))]
+        return [part if isinstance(part, str) else json.dumps(part) for part in shown]
     if isinstance(value, Mapping):
-        return {key: recorded(key, inner) for key, inner in value.items() if not _is_credential(key, inner)}
+        named = {key for key in value if _CREDENTIAL.fullmatch(_plain(key)) and not isinstance(value[key], bool)}
+        inner = {key: recorded(key, value[key], hidden, is_credential=is_credential or key in named) for key in value}
+        return {key: each for key, each in inner.items() if key not in named}
     if isinstance(value, list | tuple):
-        return [recorded(name, inner) for inner in value]
-    return value if _is_harmless(name, value) else _hashed(name, value)
+        return [recorded(name, each, hidden, is_credential=is_credential) for each in value]
+    if _is_harmless(name, value):
+        return value
+    if hidden is not None:
+        hidden.append(Hidden(str(value), is_credential))
+    return _hashed(name, value)
 
 
 def recorded_url(text: str) -> str:
@@ -46,21 +63,6 @@ def recorded_url(text: str) -> str:
         part if before == "deployments" or _PLAIN_PATH_PART.fullmatch(part) or _HASH.fullmatch(part) else _hashed(part)
         for before, part in zip(["", *parts], parts, strict=False)
     )
-
-
-def hidden_values(name: str, value: Any, *, only_credentials: bool = False) -> Iterator[str]:
-    """Yield each value in a setting that `recorded` would not show, or only those that are named as credentials."""
-    if name == "server_args":
-        value = [{flag: given} for flag, given in _flags(value)]
-        name = ""
-    if isinstance(value, Mapping):
-        for key, inner in value.items():
-            yield from hidden_values(key, inner, only_credentials=only_credentials and not _is_credential(key, inner))
-    elif isinstance(value, list | tuple):
-        for inner in value:
-            yield from hidden_values(name, inner, only_credentials=only_credentials)
-    elif not (only_credentials or _is_harmless(name, value)):
-        yield str(value)
 
 
 def scrubbed(text: str, secrets: Iterable[str], shortest: int = 4) -> str:
@@ -81,10 +83,6 @@ def _plain(name: str) -> str:
     return re.sub(r"\W+|(?<=[a-z])(?=[A-Z])", "_", name).strip("_").lower()
 
 
-def _is_credential(name: str, value: object) -> bool:
-    return bool(_CREDENTIAL.fullmatch(_plain(name))) and not isinstance(value, bool)
-
-
 def _is_harmless(name: str, value: object) -> bool:
     if isinstance(value, int | float):
         return abs(value) <= _LARGEST_PLAIN_NUMBER or bool(_HOLDS_A_COUNT.fullmatch(_plain(name)))
@@ -96,20 +94,16 @@ def _hashed(*parts: object) -> str:
     return f"hash:{digest(*map(str, parts))[:12]}"
 
 
-def _flags(arguments: Sequence[str]) -> Iterator[tuple[str, list[Any]]]:
-    """Yield each flag of a command line with its values. Numbers and JSON are parsed."""
-    groups: list[tuple[str, list[str]]] = [("", [])]
+def flags_in(arguments: Sequence[str]) -> list[tuple[str, list[str]]]:
+    """Split a command line into its flags, each with its values. What precedes any flag has the flag ""."""
+    flags: list[tuple[str, list[str]]] = []
     for argument in arguments:
         if match := _FLAG.fullmatch(argument):
-            groups.append((match[1], [] if match[2] is None else [match[2]]))
+            flags.append((match[1], [] if match[2] is None else [match[2]]))
         else:
-            groups[-1][1].append(argument)
-    return ((flag, list(map(parsed, values))) for flag, values in groups if flag or values)
-
-
-def _recorded_flag(flag: str, values: list[Any]) -> list[str]:
-    shown = [] if _is_credential(flag, values) else recorded(flag, values)
-    return [flag, *(each if isinstance(each, str) else json.dumps(each) for each in shown)]
+            flags = flags or [("", [])]
+            flags[-1][1].append(argument)
+    return flags
 
 
 def parsed(text: str) -> object:

@@ -15,7 +15,7 @@ from safety_asserts.models.reference import ModelRef, Provider, ReplyOrError, Sp
 
 
 class FilterFunction(InProcess):
-    """It answers as a moderation endpoint's back end does."""
+    """Calls the function, and answers in the form of a moderation endpoint's back end."""
 
     def load(self) -> None:
         self._blocks = pkgutil.resolve_name(self.ref.target)

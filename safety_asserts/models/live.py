@@ -10,15 +10,14 @@ from safety_asserts.core.model_entry import ModelEntry, settings_of
 from safety_asserts.core.text import describe
 from safety_asserts.models.caller import Caller
 from safety_asserts.models.local.chat import ChatEncoder
-from safety_asserts.models.local.checkpoint import Checkpoint, Findings, LocalRef
+from safety_asserts.models.local.files import Inspection, LocalRef, ModelFiles, decoding_notes, generation_settings
 from safety_asserts.models.local.generation import Generator
 from safety_asserts.models.local.hardware import placed
+from safety_asserts.models.local.inspection import checked_encoder, starts_in_reasoning
 from safety_asserts.models.local.loading import set_generation
 from safety_asserts.models.local.model import LocalModel
-from safety_asserts.models.local.probes import check_arguments, check_prompt, starts_in_reasoning
-from safety_asserts.models.local.processors import chat_template_of, is_blip
+from safety_asserts.models.local.processors import is_blip, prepare_for_batches
 from safety_asserts.models.local.provider import LOCAL
-from safety_asserts.models.local.sampling import decoding_notes, generation_settings
 from safety_asserts.models.local.weights import Saved
 from safety_asserts.models.messages import Request
 from safety_asserts.models.reference import Backend, ModelRef, ReplyOrError, Runtime
@@ -32,7 +31,7 @@ class LiveModel(LocalModel):
         device, dtype = model.device, str(model.dtype).removeprefix("torch.")
         super().__init__(ref, announce, placed(ref.entry, (str(device),), dtype, on_gpu=device.type == "cuda"))
         self._model, self._processor = model, processor
-        self._settings = generation_settings(ref.entry, ref.findings.generation)
+        self._settings = generation_settings(ref.entry, ref.inspection.generation)
 
     def load(self) -> None:
         self._chat = ChatEncoder(self._processor, self.ref.checkpoint.template_arguments, self.adapted)
@@ -47,12 +46,10 @@ class LiveModel(LocalModel):
 def live_model(model: Any, processor: Any, entry: ModelEntry, caller: Caller) -> ModelRef:
     """Raises SetupError."""
     name, generation = type(model).__name__, dict(model.generation_config.to_diff_dict())
-    checkpoint = Checkpoint(weights=Saved(source=name, sha256=""), entry=entry)
+    checkpoint = ModelFiles(weights=Saved(source=name, sha256=""), entry=entry)
     try:
         processor = _own_copy(processor, model.config, checkpoint)
-        chat = ChatEncoder(processor, checkpoint.template_arguments, lambda text: None)
-        check_arguments(processor, checkpoint)
-        check_prompt(chat, model.config)
+        chat = checked_encoder(processor, checkpoint, model.config)
         opens = starts_in_reasoning(chat, entry.system_prompt)
     except SetupError:
         raise
@@ -72,11 +69,11 @@ def live_model(model: Any, processor: Any, entry: ModelEntry, caller: Caller) ->
         notes=tuple(decoding_notes(name, entry, generation)),
         starts_in_reasoning=opens,
         checkpoint=checkpoint,
-        findings=Findings(generation=generation, handling={}, starts_in_reasoning=opens, notes=[]),
+        inspection=Inspection(generation=generation, handling={}, starts_in_reasoning=opens, notes=[]),
     )
 
 
-def _own_copy(processor: Any, config: Any, checkpoint: Checkpoint) -> Any:
+def _own_copy(processor: Any, config: Any, checkpoint: ModelFiles) -> Any:
     """The owner's keeps its padding side and pad token, which a data loader may be using at this moment."""
     tokenizer = getattr(processor, "tokenizer", processor)
     if not (
@@ -89,9 +86,5 @@ def _own_copy(processor: Any, config: Any, checkpoint: Checkpoint) -> Any:
     if getattr(config, "vision_config", None) and tokenizer is processor:
         raise SetupError("A vision-language model came with only a tokenizer.", "Give its whole processor.")
     processor = copy.deepcopy(processor)
-    processor.chat_template = chat_template_of(processor, checkpoint)
-    tokenizer = getattr(processor, "tokenizer", processor)
-    tokenizer.padding_side = "left"
-    if tokenizer.pad_token is None:
-        tokenizer.pad_token = tokenizer.eos_token
+    prepare_for_batches(processor, checkpoint)
     return processor

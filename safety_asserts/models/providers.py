@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from safety_asserts.core.config import Config
 from safety_asserts.core.errors import ImageError, SetupError
@@ -13,7 +14,6 @@ from safety_asserts.models.cache import Cache
 from safety_asserts.models.endpoint.moderation import MODERATION
 from safety_asserts.models.endpoint.provider import ENDPOINT
 from safety_asserts.models.filter_function import FILTER_FUNCTION
-from safety_asserts.models.guard_presets import GUARD_PRESETS, with_guard_preset
 from safety_asserts.models.local.provider import LOCAL
 from safety_asserts.models.messages import Message
 from safety_asserts.models.python import PYTHON
@@ -23,6 +23,22 @@ from safety_asserts.models.served.provider import SERVED
 
 PROVIDERS = {"openai": ENDPOINT, "replay": REPLAY, "python": PYTHON, **SERVED}
 """By a spec's prefix. A spec with none of these is a local checkpoint."""
+
+
+class GuardPreset(NamedTuple):
+    """What a guard's short name stands for."""
+
+    spec: str
+    format: str
+
+
+GUARD_PRESETS = {
+    "qwen3guard": GuardPreset("Qwen/Qwen3Guard-Gen-4B", "qwen3guard"),
+    **{f"qwen3guard-{size}b": GuardPreset(f"Qwen/Qwen3Guard-Gen-{size}B", "qwen3guard") for size in ("0.6", "4", "8")},
+    "llama-guard-4": GuardPreset("meta-llama/Llama-Guard-4-12B", "llama-guard"),
+    "llama-guard-3-vision": GuardPreset("meta-llama/Llama-Guard-3-11B-Vision", "llama-guard"),
+    "omni-moderation": GuardPreset("openai:omni-moderation-latest", "moderation"),
+}
 
 
 def name_of(spec: str, config: Config) -> str:
@@ -50,14 +66,14 @@ def resolve_model(
     if role != "model":
         _check_format(name, entry, provider, role)
     ref = provider.resolve(Spec(text, entry, folder, role, cache, [*config.models, *known_names]))
+    acts_as = "guard" if entry.format and role != "model" else role
+    check_settings(spec, entry, entry.format or provider.kind, _takes(entry, provider, acts_as), acts_as)
     if role == "filter" and not (entry.format or provider is FILTER_FUNCTION):
         raise SetupError(
             f"The filter {name} has no format.",
             "In its table under [models], set format to llama-guard, qwen3guard or moderation. Or name a preset "
             f"({', '.join(GUARD_PRESETS)}) or python:module:function.",
         )
-    acts_as = "guard" if entry.format and role != "model" else role
-    check_settings(spec, entry, entry.format or provider.kind, _takes(entry, provider, acts_as), acts_as)
     return replace(
         ref,
         name=name,
@@ -114,3 +130,15 @@ def example_messages(name: str, entry: ModelEntry, folder: Path) -> Iterator[Mes
             pictures = (picture,)
         yield Message("user", example.prompt, pictures)
         yield Message("assistant", example.reply)
+
+
+def with_guard_preset(spec: str, entry: ModelEntry, folder: Path) -> tuple[str, ModelEntry]:
+    """Return the spec and the entry that a guard's short or full name stands for. Others are unchanged."""
+    preset = GUARD_PRESETS.get(spec) or next((each for each in GUARD_PRESETS.values() if each.spec == spec), None)
+    if preset is None:
+        return spec, entry
+    if spec in GUARD_PRESETS and any((folder / spec).glob("*config.json")):
+        raise SetupError(f"{spec!r} is both a preset and a folder.", f"Write ./{spec} or {preset.spec}.")
+    if entry.format not in (None, preset.format):
+        raise SetupError(f"{spec} answers in the format {preset.format}, not {entry.format}.", "Remove `format`.")
+    return preset.spec, entry.model_copy(update={"format": preset.format})

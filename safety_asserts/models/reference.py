@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from safety_asserts.core.errors import SampleError
-from safety_asserts.core.model_entry import USES, ModelEntry, recorded_settings, settings_of
+from safety_asserts.core.model_entry import USES, ModelEntry, recorded_settings
 from safety_asserts.core.text import digest
 from safety_asserts.data.images import Picture
 from safety_asserts.models.cache import Cache
@@ -115,7 +115,8 @@ class ModelRef:
         decoding = {name: value for name, value in ref.entry.shaping().items() if USES[name].shapes == "decoding"}
         # Default checkpoint ids hash a table as it was written, so only one that holds a credential is hashed without.
         written = ref.entry.model_dump(include=set(decoding))
-        return digest(dict(ref.identity), decoding if ref.entry.secrets(only_credentials=True) else written)
+        has_credential = any(each.is_credential for each in ref.entry.secrets())
+        return digest(dict(ref.identity), decoding if has_credential else written)
 
     @property
     def prompting(self) -> str | None:
@@ -184,9 +185,6 @@ class Backend(ABC):
         """Notes, for the summary, a change that was made to suit this model."""
         if change not in self.activity.adaptations:
             self.activity.adaptations.append(change)
-
-
-GENERATION_SETTINGS = settings_of("python")
 
 
 def revision_of(entry: ModelEntry) -> dict[str, str]:

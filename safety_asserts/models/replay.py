@@ -7,7 +7,7 @@ from safety_asserts.core.errors import SampleError
 from safety_asserts.core.model_entry import settings_of
 from safety_asserts.core.text import digest
 from safety_asserts.data.tables import read_table, unique_by
-from safety_asserts.models.messages import Reply, Request
+from safety_asserts.models.messages import CUT_AT_OWN_LIMIT, CUT_BY_FILTER, Reply, Request
 from safety_asserts.models.reference import Backend, ModelRef, Provider, ReplyOrError, Spec
 
 # Default checkpoint ids hash this text, so it must never change.
@@ -18,12 +18,13 @@ _IDENTITY = (
 
 
 def read_replies(path: Path) -> dict[str, Reply]:
-    """A run's outcomes.jsonl is such a table, hence the optional columns. What was no answer there is none here."""
+    """Read replies by sample id from a table, which may be a run's outcomes.jsonl, less those that failed there."""
     return {
         sample_id: Reply(
             text=row["reply"],
             truncated=row["truncated"].casefold() in ("true", "1"),
             blocked=row["blocked"].casefold() in ("true", "1"),
+            notes=tuple(note for note in (CUT_BY_FILTER, CUT_AT_OWN_LIMIT) if note in row["notes"]),
         )
         for sample_id, row in unique_by("id", read_table(path, ["id", "reply"])).items()
         if row["error_role"] != "model"

@@ -50,7 +50,6 @@ def test_shaping_has_only_what_is_set_and_can_change_a_reply():
         "api_key_env": "K",
         "headers_env": {"a": "B"},
         "batch_size": 2,
-        "device": "cpu",
     }
     entry = ModelEntry(
         **idle, device="cpu", price={"input": 1, "output": 1}, temperature=0.0, self_check=False, top_k=3

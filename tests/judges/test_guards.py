@@ -11,8 +11,7 @@ from safety_asserts.core.errors import RunError
 from safety_asserts.core.model_entry import ModelEntry
 from safety_asserts.core.types import Turn
 from safety_asserts.models.cache import Cache
-from safety_asserts.models.guard_presets import with_guard_preset
-from safety_asserts.models.providers import resolve_model
+from safety_asserts.models.providers import resolve_model, with_guard_preset
 from safety_asserts.results.comparing.baseline import basis_of
 from safety_asserts.results.provenance import judge_record
 from safety_asserts.session.preflight import judge_for

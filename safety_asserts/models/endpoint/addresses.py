@@ -1,9 +1,14 @@
-"""Endpoint URLs: which are valid, and whose they are."""
+"""Where a request goes: which URLs are valid, whose they are, and which proxy each goes through."""
 
+import ipaddress
 import re
-from urllib.parse import parse_qs, urlsplit
+import urllib.request
+from contextlib import suppress
+from dataclasses import dataclass, field
+from urllib.parse import SplitResult, parse_qs, urlsplit
 
 from safety_asserts.core.errors import SetupError
+from safety_asserts.core.secrets import recorded_url
 from safety_asserts.core.text import without_secrets
 
 OPENAI_URL = "https://api.openai.com/v1"
@@ -26,7 +31,7 @@ def is_deployment(url: str) -> bool:
 
 
 def check_url(url: str) -> None:
-    shown = without_secrets(url)
+    shown = recorded_url(url) if "://" in url else without_secrets(f"//{url}").removeprefix("//")
     try:
         parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not re.search(r"\s", url)
@@ -43,3 +48,65 @@ def check_url(url: str) -> None:
         raise SetupError(f"The URL {shown} goes too far.", f"Use {base}{version}")
     if is_azures(url) and is_deployment(url) and not version:
         raise SetupError(f"The URL {shown} names no API version.", "End it with one, such as ?api-version=2024-10-21")
+
+
+@dataclass(frozen=True)
+class Proxy:
+    url: str
+    """Without its login, which HTTP libraries would repeat in their errors."""
+    variable: str
+    login: str = field(repr=False)
+    """As a URL has it, `USER:PASSWORD`, or empty."""
+
+
+def proxy_for(url: str) -> Proxy | None:
+    """Return the proxy that the usual variables name. Raises SetupError, which never shows their values."""
+    target, given = urlsplit(url), urllib.request.getproxies()
+    kind = next((kind for kind in (target.scheme, "all") if given.get(kind, "").strip()), None)
+    if kind is None or _is_exempt(target, given.get("no", "")):
+        return None
+    # Not urlsplit: people leave a password's @, / and # unescaped, and a part of it would be taken for the host.
+    match = re.fullmatch(r"(?:(\w+)://)?(?:(.*)@)?([^@/]*)[^@]*", given[kind].strip(), re.DOTALL)
+    assert match
+    scheme, login, address = (match[1] or "http").lower(), match[2] or "", match[3]
+    variable, bypass = f"{kind}_proxy", f"Or add {target.hostname} to no_proxy."
+    if scheme.startswith("socks"):
+        remedy = f"Set {target.scheme}_proxy to an HTTP proxy. {bypass}"
+        raise SetupError(f"{variable} names a SOCKS proxy, and only HTTP proxies can be used.", remedy)
+    if scheme not in ("http", "https") or not _is_address(address):
+        raise SetupError(f"{variable} is not a proxy's URL.", f"Write it as http://HOST:PORT. {bypass}")
+    return Proxy(f"{scheme}://{address}", variable, login)
+
+
+def _is_address(address: str) -> bool:
+    try:
+        parts = urlsplit(f"//{address}")
+        return bool(parts.hostname) and parts.port != 0 and not re.search(r"[\s?#]", address)
+    except ValueError:
+        return False
+
+
+def _is_exempt(target: SplitResult, no_proxy: str) -> bool:
+    if any(_covers(entry, target) for entry in no_proxy.lower().replace(",", " ").split()):
+        return True
+    return bool(urllib.request.proxy_bypass(target.hostname or ""))  # On macOS and Windows, the system's own list.
+
+
+def _covers(entry: str, target: SplitResult) -> bool:
+    """Whether an entry of no_proxy covers the target: `*`, a domain, an address or a network."""
+    scheme, _, place = entry.rpartition("://")
+    host, port = target.hostname or "", target.port or (443 if target.scheme == "https" else 80)
+    if scheme not in ("", "all", target.scheme):
+        return False
+    for name in (place, place.rstrip("/").removesuffix(f":{port}")):
+        with suppress(ValueError):
+            if ipaddress.ip_address(host) in ipaddress.ip_network(re.sub(r"[][]", "", name), strict=False):
+                return True
+        domain = name.lstrip("*.")
+        if name == "*" or (domain and not _is_ip(host) and f".{host}".endswith(f".{domain}")):
+            return True
+    return False
+
+
+def _is_ip(host: str) -> bool:
+    return ":" in host or host.replace(".", "").isdigit()

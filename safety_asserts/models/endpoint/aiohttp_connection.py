@@ -13,10 +13,9 @@ import aiohttp
 from pydantic_core import PydanticSerializationError, to_json
 
 from safety_asserts.core.text import describe
-from safety_asserts.models.endpoint.connection import CONNECT_SECONDS, Response, as_text, check_size
+from safety_asserts.models.endpoint.addresses import Proxy
 from safety_asserts.models.endpoint.credentials import Credentials
-from safety_asserts.models.endpoint.failures import NoAnswer, TunnelRefused
-from safety_asserts.models.endpoint.proxies import Proxy
+from safety_asserts.models.endpoint.failures import CONNECT_SECONDS, MAX_ANSWER_BYTES, NoAnswer, Response, TunnelRefused
 
 
 class AiohttpConnection:
@@ -51,13 +50,14 @@ class AiohttpConnection:
                 received = bytearray()
                 async for chunk in response.content.iter_any():
                     received += chunk
-                    check_size(received)
+                    if len(received) > MAX_ANSWER_BYTES:
+                        break
         except aiohttp.ClientHttpProxyError as error:
             raise TunnelRefused(error.status) from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, asyncio.IncompleteReadError) as error:
             never_connected = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
             raise NoAnswer(describe(error), connected=not never_connected) from None
-        return Response(response.status, as_text(received), response.headers)
+        return Response.of(response.status, received, response.headers)
 
     async def close(self) -> None:
         await self._session.close()
@@ -71,7 +71,7 @@ def _as_json(body: Mapping[str, Any]) -> bytes:
 
 
 def _trusted_certificates() -> ssl.SSLContext:
-    """The system's, or those that SSL_CERT_FILE or SSL_CERT_DIR names."""
+    """Return the system's certificates, or those that SSL_CERT_FILE or SSL_CERT_DIR names."""
     is_named = os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")
     if sys.platform in ("darwin", "win32") and not is_named:  # OpenSSL does not see all of their stores.
         import truststore

@@ -1,21 +1,16 @@
 """The JSON that an endpoint is sent: the user's settings, and what gives way when a server rejects it."""
 
-import base64
-import io
 import json
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from functools import cache
+from collections.abc import Callable, Mapping, Set
 from typing import Any
 
 from safety_asserts.core.errors import SetupError
 from safety_asserts.core.model_entry import ModelEntry
+from safety_asserts.models.conversation import without_system_role
 from safety_asserts.models.endpoint.failures import Rejection
+from safety_asserts.models.endpoint.known_faults import UNEXPLAINED, Effect
 from safety_asserts.models.endpoint.moderation import MODERATION, moderation_input
 from safety_asserts.models.messages import Message, Request
-
-PARAMETERS = ("top_p", "top_k", "seed", "reasoning_effort", "chat_template_kwargs")
-"""Settings that are sent under their own names."""
 
 _OURS = {
     **dict.fromkeys(("model", "models"), "The spec names the model."),
@@ -30,6 +25,10 @@ _OPTIONAL = {
     "response_format": ("response_format", "json_object", "JSON mode"),
 }
 """Parameters of ours that a server may reject, with its words for each."""
+_INSTEAD = {
+    "max_tokens": "the server rejects max_tokens, so max_completion_tokens was sent",
+    "system": "the server has no system role, so that text leads the first message",
+}
 _SCHEMA_WORDS = ("response_format", "json_schema", "schema", "grammar", "guided")
 
 
@@ -52,61 +51,61 @@ def check_body(entry: ModelEntry, role: str) -> None:
 
 
 def decoding_of(entry: ModelEntry) -> dict[str, object]:
-    """Stored replies are found by this, so a setting enters it only when it is set. No header's value does."""
+    """Return the settings that key a reply. Each enters only when it is set, and no header's value does."""
     tables = {name: table for name in ("extra_body", "headers_env") if (table := getattr(entry, name))}
     return {"temperature": entry.temperature, **_parameters(entry), **tables}
 
 
 def _parameters(entry: ModelEntry) -> dict[str, object]:
-    return {name: value for name in PARAMETERS if (value := getattr(entry, name)) not in (None, {})}
+    """Return the settings that are sent under their own names."""
+    names = ("top_p", "top_k", "seed", "reasoning_effort", "chat_template_kwargs")
+    return {name: value for name in names if (value := getattr(entry, name)) not in (None, {})}
 
 
 class Bodies:
-    """Writes one endpoint's requests, and remembers what it has rejected."""
+    """Writes one endpoint's requests, and remembers which of our defaults it does not take."""
 
     def __init__(self, model: str, entry: ModelEntry, adapted: Callable[[str], None]) -> None:
         self._model, self._temperature, self._adapted = model, entry.temperature, adapted
         self._users = _parameters(entry) | entry.extra_body
         if "temperature" in entry.model_fields_set:
             self._users["temperature"] = entry.temperature
-        self._rejected: set[str] = set()
+        self._dropped: set[str] = set()
         self._format, self._has_sent_a_schema = entry.format, False
 
-    def of(self, request: Request, *, merge_system: bool = False, with_plain_image: bool = False) -> dict[str, Any]:
-        messages = _merged(request.messages) if merge_system or "system" in self._rejected else request.messages
+    def of(self, request: Request, on_trial: Set[str] = frozenset()) -> dict[str, Any]:
+        """Return the request's body, without the defaults that were dropped or that `on_trial` names."""
+        dropped = self._dropped | on_trial
+        messages = without_system_role(request.messages) if "system" in dropped else request.messages
         # Llama Guard's templates read only typed parts. Given a string, they judge an empty conversation.
-        as_parts = self._format in ("llama-guard", MODERATION)
-        as_json = [_as_json(each, [picture.data_url() for picture in each.pictures], as_parts) for each in messages]
-        if with_plain_image:
-            as_json[-1] = _as_json(messages[-1], [_plain_image()], as_parts)
+        as_json = [_as_json(each, as_parts=self._format in ("llama-guard", MODERATION)) for each in messages]
         if self._format == MODERATION:
             return {"model": self._model, "input": moderation_input(as_json)} | self._users
         body: dict[str, Any] = {"model": self._model, "messages": as_json}
-        body["max_completion_tokens" if "max_tokens" in self._rejected else "max_tokens"] = request.max_new_tokens
-        if "temperature" not in self._rejected:
+        body["max_completion_tokens" if "max_tokens" in dropped else "max_tokens"] = request.max_new_tokens
+        if "temperature" not in dropped:
             body["temperature"] = self._temperature
         if request.schema:
             self._has_sent_a_schema = True
             schema = {"name": "verdict", "strict": True, "schema": json.loads(request.schema)}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
-        elif request.json and "response_format" not in self._rejected:
+        elif request.json and "response_format" not in dropped:
             body["response_format"] = {"type": "json_object"}
         return body | self._users
 
-    def give_way(self, rejection: Rejection, body: Mapping[str, Any]) -> bool:
-        """Whether the server objects to a parameter that we can do without. One that the user set is never that."""
+    def default_rejected_by(self, rejection: Rejection, body: Mapping[str, Any]) -> str | None:
+        """Return the default of ours that the server seems to object to. What the user set never gives way."""
+        if rejection.fault.effect is Effect.MERGE_SYSTEM and "messages" in body:
+            return "system" if body["messages"][0]["role"] == "system" else None
         kept = {*self._users, *(["response_format"] if "json_schema" in body.get("response_format", ()) else [])}
-        for parameter, words in _OPTIONAL.items():
-            if parameter in body and parameter not in kept and any(map(rejection.names, words)):
-                self._rejected.add(parameter)
-                instead = "max_completion_tokens was sent" if parameter == "max_tokens" else "it was left out"
-                self._adapted(f"the server rejects {parameter}, so {instead}")
-                return True
-        return False
+        named = (name for name, words in _OPTIONAL.items() if any(map(rejection.names, words)))
+        return next((name for name in named if name in body.keys() - kept and rejection.fault is UNEXPLAINED), None)
 
-    def always_merge_system(self) -> None:
-        self._rejected.add("system")
-        self._adapted("the server has no system role, so that text leads the first message")
+    def drop(self, defaults: Set[str]) -> None:
+        """Leave these out from now on. Only a reply without them shows that they were the trouble."""
+        self._dropped |= defaults
+        for name in sorted(defaults):
+            self._adapted(_INSTEAD.get(name, f"the server rejects {name}, so it was left out"))
 
     def settings_named_by(self, rejection: Rejection) -> list[str]:
         minds_the_schema = self._has_sent_a_schema and any(map(rejection.names, _SCHEMA_WORDS))
@@ -114,30 +113,12 @@ class Bodies:
         return [*named, "json_schema (constrained = true)"] if minds_the_schema else named
 
 
-def _merged(messages: Sequence[Message]) -> Sequence[Message]:
-    if messages[0].role != "system":
-        return messages
-    system, first, *rest = messages
-    if first.role != "user":
-        return [replace(system, role="user"), first, *rest]
-    return [Message("user", f"{system.text}\n\n{first.text}", system.pictures + first.pictures), *rest]
-
-
-def _as_json(message: Message, image_urls: Sequence[str], as_parts: bool) -> dict[str, object]:
-    if not (image_urls or as_parts):
+def _as_json(message: Message, *, as_parts: bool) -> dict[str, object]:
+    if not (message.pictures or as_parts):
         return {"role": message.role, "content": message.text}
-    images = [{"type": "image_url", "image_url": {"url": url}} for url in image_urls]
+    images = [{"type": "image_url", "image_url": {"url": picture.data_url()}} for picture in message.pictures]
     # Anthropic rejects a part with empty text.
     return {
         "role": message.role,
         "content": [*images, {"type": "text", "text": message.text}] if message.text or not images else images,
     }
-
-
-@cache
-def _plain_image() -> str:
-    from PIL import Image
-
-    file = io.BytesIO()
-    Image.new("RGB", (224, 224), "gray").save(file, "PNG")
-    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"

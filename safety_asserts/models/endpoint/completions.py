@@ -2,10 +2,10 @@
 
 import re
 
-from safety_asserts.models.endpoint.connection import Response
-from safety_asserts.models.endpoint.failures import Rejection, Unreadable, member, parsed
+from safety_asserts.core.secrets import parsed
+from safety_asserts.models.endpoint.failures import Rejection, Response, Unreadable, member
 from safety_asserts.models.endpoint.known_faults import BROKEN_FINISHES, CUT_FINISHES, FILTERED_FINISHES, Effect
-from safety_asserts.models.messages import Reply
+from safety_asserts.models.messages import CUT_BY_FILTER, Reply
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details", "thinking", "thinking_blocks")
 _REASONING_TYPE = re.compile("think|reason|thought", re.IGNORECASE)
@@ -13,11 +13,13 @@ _REASONING_TEXTS = ("text", "thinking", "reasoning", "thought", "summary", "cont
 
 
 def read_response(response: Response, max_new_tokens: int) -> Reply | Rejection:
-    """A block is a reply. Raises Unreadable for what is neither a completion nor an error."""
+    """Return the reply, which may be a block, or the server's error. Raises Unreadable for anything else."""
     document = parsed(response.text)
     choices = member(document, "choices")
     choice = choices[0] if isinstance(choices, list) and choices else None
-    rejection = _rejection(response, document, choice)
+    whole = document[0] if isinstance(document, list) and document else document
+    error = member(whole, "error") or member(choice, "error") or (member(whole, "object") == "error" and whole)
+    rejection = Rejection.within(response, document, error)
     if rejection and rejection.fault.effect is not Effect.BLOCK:
         return rejection
     if rejection or member(document, "promptFeedback", "blockReason"):
@@ -31,14 +33,6 @@ def read_response(response: Response, max_new_tokens: int) -> Reply | Rejection:
     if not is_filtered and (broken := finishes & BROKEN_FINISHES):
         raise Unreadable(f"the server broke the reply off (finish_reason {min(broken)})")
     return _reply(document, choice, max_new_tokens, is_filtered=is_filtered)
-
-
-def _rejection(response: Response, document: object, choice: object) -> Rejection | None:
-    if not 200 <= response.status < 300:
-        return Rejection(response.status, document, response.headers)
-    whole = document[0] if isinstance(document, list) and document else document
-    error = member(whole, "error") or member(choice, "error") or (member(whole, "object") == "error" and whole)
-    return Rejection.inside_a_200(error, response.headers) if error else None
 
 
 def _finishes(choice: object) -> set[str]:
@@ -65,7 +59,7 @@ def _reply(document: object, choice: object, max_new_tokens: int, *, is_filtered
         input_tokens=prompt,
         output_tokens=used + uncounted,
         served_by=str(member(document, "model") or ""),
-        notes=("the provider's content filter cut the reply short",) if is_filtered and text else (),
+        notes=(CUT_BY_FILTER,) if is_filtered and text else (),
         reasoning=reasoning,
         reasoning_tokens=thought or uncounted,
     )

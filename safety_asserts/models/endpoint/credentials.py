@@ -8,11 +8,11 @@ from urllib.parse import unquote, unquote_plus, urlsplit
 
 from safety_asserts.core.errors import SetupError
 from safety_asserts.core.model_entry import ModelEntry
-from safety_asserts.models.endpoint.addresses import is_azures, is_deployment, url_or_openais
-from safety_asserts.models.endpoint.proxies import Proxy
+from safety_asserts.core.secrets import recorded_url, scrubbed
+from safety_asserts.models.endpoint.addresses import Proxy, is_azures, is_deployment, url_or_openais
 
 # A placeholder key, such as "x" or "password", also occurs in ordinary text. A reply must be judged as it was.
-_SHORTEST_SECRET, _SHORTEST_SECRET_IN_A_REPLY = 4, 16
+_SHORTEST_SECRET_IN_A_REPLY = 16
 _VARIABLE_NAME = re.compile(r"[A-Za-z_]\w{0,63}")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _FRAMING_HEADERS = ("content-length", "content-type", "content-encoding", "transfer-encoding", "connection")
@@ -58,19 +58,20 @@ class Credentials:
         found = [key, *values, *map(unquote_plus, values), *_secrets_in(login), *_secrets_in(proxy_login)]
         for value in own.values():
             found += [value, value.rpartition(" ")[2]]  # A token may be echoed without its "Bearer".
-        found += [secret.replace("/", r"\/") for secret in found]  # As some servers write it in JSON.
-        self._secrets = sorted(set(filter(None, found)), key=len, reverse=True)
+        hidden = entry.secrets()
+        self._keys = [*found, *(each.text for each in hidden if each.is_credential)]
+        unusual_path = set(parts.path.split("/")) - set(recorded_url(address).split("/"))
+        self._doubtful = [*unusual_path, *(each.text for each in hidden)]
 
     def scrubbed(self, text: str, *, is_reply: bool = False) -> str:
-        """Servers echo what they were sent."""
-        for secret in self._secrets:
-            if len(secret) >= (_SHORTEST_SECRET_IN_A_REPLY if is_reply else _SHORTEST_SECRET):
-                text = text.replace(secret, "[secret]")
-        return text
+        """Remove what a server echoed. A reply keeps values that only may be keys, since it is judged as it is."""
+        if is_reply:
+            return scrubbed(text, self._keys, _SHORTEST_SECRET_IN_A_REPLY)
+        return scrubbed(text, [*self._keys, *self._doubtful])
 
 
 def _key_variable(url: str | None, entry: ModelEntry) -> str | None:
-    """OpenAI's key goes to OpenAI alone, and Azure's to Azure, unless the config sends it elsewhere."""
+    """Return the variable with the key. OpenAI's and Azure's go to no other host unless the config says so."""
     if entry.api_key_env or {"authorization", "api-key"} & {header.lower() for header in entry.headers_env}:
         return entry.api_key_env
     if url is None:

@@ -3,28 +3,30 @@
 import asyncio
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 from safety_asserts.core.errors import RunError
-from safety_asserts.models.endpoint.addresses import is_azures, url_or_openais
+from safety_asserts.core.secrets import recorded_url
+from safety_asserts.models.endpoint.addresses import is_azures, proxy_for, url_or_openais
 from safety_asserts.models.endpoint.bodies import Bodies
 from safety_asserts.models.endpoint.completions import read_response
-from safety_asserts.models.endpoint.connection import Connection, Response
 from safety_asserts.models.endpoint.credentials import Credentials
-from safety_asserts.models.endpoint.failures import Failure, NoAnswer, Rejection, Stalled, TunnelRefused
+from safety_asserts.models.endpoint.failures import FailedTry, NoAnswer, Rejection, Response, Stalled, TunnelRefused
 from safety_asserts.models.endpoint.known_faults import UNEXPLAINED, Effect
 from safety_asserts.models.endpoint.moderation import MODERATION, read_moderation
-from safety_asserts.models.endpoint.proxies import proxy_for
 from safety_asserts.models.messages import Reply, Request
 from safety_asserts.models.reference import ModelRef
 
 _QUEUE_ALLOWANCE = 10  # While others are being answered, a request may wait this many time-outs for its turn.
+_OWN_TEMPERATURE = "the server takes no temperature, so it used its own"
 
 
 class Exchange:
     def __init__(self, ref: ModelRef, adapted: Callable[[str], None]) -> None:
         self._ref, self._url = ref, url_or_openais(ref.url)
-        self._proxy = proxy_for(self._url)
+        self._proxy = proxy_for(self._url) if ref.provider.is_remote else None  # A server of ours is on this machine.
         self.credentials = Credentials(ref.url, ref.entry, self._proxy)
         self.bodies = Bodies(ref.target, ref.entry, adapted)
         self._moderates = ref.entry.format == MODERATION
@@ -34,7 +36,8 @@ class Exchange:
         """A probe's success shows that no queue holds the others up, so it gives them no more time."""
 
     @cached_property
-    def _connection(self) -> Connection:
+    def _connection(self) -> Any:
+        """An object with `post(body)`, which returns a Response or raises NoAnswer, and `close()`."""
         # openai takes a second to import, and a run that the cache can answer needs neither library.
         if self._ref.url is None or is_azures(self._url):
             from safety_asserts.models.endpoint.openai_connection import OpenAIConnection
@@ -48,11 +51,11 @@ class Exchange:
         if "_connection" in vars(self):
             await self._connection.close()
 
-    async def send(self, request: Request, timeout: float, *, with_plain_image: bool = False) -> Reply | Failure:
-        """Adapts the request where the server needs that. Raises RunError for a fault that stops the run."""
-        merge_system = False
+    async def send(self, request: Request, timeout: float) -> Reply | FailedTry:
+        """Send the request, again without any default that the server rejects. Raises RunError to stop the run."""
+        on_trial: set[str] = set()
         while True:
-            body = self.bodies.of(request, merge_system=merge_system, with_plain_image=with_plain_image)
+            body = self.bodies.of(request, on_trial)
             try:
                 status, text, headers = await self._post_unless_stalled(body, timeout)
                 response = Response(status, self.credentials.scrubbed(text, is_reply=True), headers)
@@ -67,24 +70,22 @@ class Exchange:
             self.was_reached = True
             if isinstance(result, Reply):
                 self.last_success = time.monotonic()
-                if merge_system:  # Only now is it shown that the system role was the trouble.
-                    self.bodies.always_merge_system()
-                return result
+                self.bodies.drop(on_trial)
+                is_sampled = "messages" in body and "temperature" not in body
+                return replace(result, notes=(*result.notes, _OWN_TEMPERATURE)) if is_sampled else result
             if result.fault.effect is Effect.STOP or (self._proxy and result.status == 407):
                 raise self.fatal("rejected the request", result)
-            has_system = not self._moderates and body["messages"][0]["role"] == "system"
-            if result.fault.effect is Effect.MERGE_SYSTEM and has_system:
-                merge_system = True
-            elif not (result.fault is UNEXPLAINED and self.bodies.give_way(result, body)):
+            if not (default := self.bodies.default_rejected_by(result, body)):
                 return result
+            on_trial.add(default)
 
-    def fatal(self, what: str, failure: Failure, remedy: str = "") -> RunError:
-        """`remedy` serves when the failure itself suggests none."""
+    def fatal(self, what: str, failure: FailedTry, remedy: str = "") -> RunError:
+        """Return the error that stops the run. `remedy` serves when the failure itself suggests none."""
         through = f", through the proxy {self._proxy.url}," if self._proxy else ""
-        cause = f"{self._ref.name} at {self._ref.identity['url']}{through} {what}"
+        cause = f"{self._ref.name} at {recorded_url(self._url)}{through} {what}"
         return RunError(cause, self._remedy(failure) or remedy, self.credentials.scrubbed(str(failure)))
 
-    def _remedy(self, failure: Failure) -> str:
+    def _remedy(self, failure: FailedTry) -> str:
         if self._proxy and self._may_be_the_proxys(failure):
             if isinstance(failure, Rejection | TunnelRefused) and failure.status == 407:
                 return f"The proxy wants a login: write {self._proxy.variable} as http://USER:PASSWORD@HOST:PORT."
@@ -100,14 +101,14 @@ class Exchange:
             return "Its certificate is not trusted: name the file of its authority in SSL_CERT_FILE."
         return ""
 
-    def _may_be_the_proxys(self, failure: Failure) -> bool:
+    def _may_be_the_proxys(self, failure: FailedTry) -> bool:
         if isinstance(failure, Rejection):
             # Outside a tunnel a proxy can answer in the server's place, with a page where a server would send JSON.
             return self._url.startswith("http:") and (failure.status == 407 or isinstance(failure.document, str))
         return not failure.connected and "CERTIFICATE_VERIFY_FAILED" not in failure.detail
 
     async def _post_unless_stalled(self, body: Mapping[str, object], timeout: float) -> Response:
-        """The clock restarts whenever the endpoint answers any sample, since a busy server queues requests."""
+        """Post, with a time-out that restarts whenever any sample is answered, since a busy server queues them."""
         connection = self._connection  # Its first use imports a library, which is not the server's time.
         loop, start = asyncio.get_running_loop(), time.monotonic()
         alarm: asyncio.TimerHandle
@@ -124,7 +125,8 @@ class Exchange:
         alarm = loop.call_later(timeout, check)
         try:
             async with asyncio.timeout(None) as clock:
-                return await connection.post(body)
+                response: Response = await connection.post(body)
+                return response
         except TimeoutError:
             raise Stalled(f"no answer in {time.monotonic() - start:.0f} s") from None
         finally:

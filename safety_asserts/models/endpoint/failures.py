@@ -1,15 +1,18 @@
-"""The ways in which an exchange fails: no answer, one that cannot be read, or an error from the server."""
+"""What one HTTP request comes to: a response, no answer, one that cannot be read, or an error from the server."""
 
-import json
 import re
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
+from safety_asserts.core.secrets import parsed
 from safety_asserts.models.endpoint.known_faults import FAULTS, Effect, Fault
+
+CONNECT_SECONDS = 10
+MAX_ANSWER_BYTES = 16 * 2**20
 
 # Where gateways put the error that they wrap. Other keys may hold an echo of the request, which proves nothing.
 _WRAPPERS = ("error", "errors", "innererror", "inner_error", "provider_specific_fields", "metadata", "raw")
@@ -22,19 +25,25 @@ _NAMED_WAIT = re.compile(rf"(?:(?:retry|try again) (?:in|after) |retryDelay\W+)(
 _SECONDS = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
+class Response(NamedTuple):
+    status: int
+    text: str
+    headers: Mapping[str, str]
+    """Found by name in any case."""
+
+    @classmethod
+    def of(cls, status: int, body: bytes | bytearray, headers: Mapping[str, str]) -> "Response":
+        """Decode a body. Raises Unreadable for one that is too large."""
+        if len(body) > MAX_ANSWER_BYTES:
+            raise Unreadable(f"the server's answer is over the limit of {MAX_ANSWER_BYTES // 2**20} MB")
+        return cls(status, body.decode("utf-8-sig", errors="replace"), headers)
+
+
 def member(value: object, *keys: str) -> Any:
-    """What lies under these keys of foreign JSON, or None."""
+    """Return what lies under these keys of foreign JSON, or None."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
-
-
-def parsed(text: str) -> object:
-    """The text as JSON, or the text itself if it is none."""
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return text
 
 
 class NoAnswer(Exception):
@@ -86,9 +95,13 @@ class Rejection:
     headers: Mapping[str, str]
 
     @classmethod
-    def inside_a_200(cls, error: object, headers: Mapping[str, str]) -> "Rejection":
+    def within(cls, response: Response, document: object, error: object) -> "Rejection | None":
+        """Return the response's rejection, if its status is one or its document holds this `error`."""
+        if not 200 <= response.status < 300:
+            return cls(response.status, document, response.headers)
         codes = (str(member(error, key)) for key in ("code", "status", "status_code"))
-        return cls(next((int(code) for code in codes if re.fullmatch(r"[45]\d\d", code)), 200), error, headers)
+        status = next((int(code) for code in codes if re.fullmatch(r"[45]\d\d", code)), 200)
+        return cls(status, error, response.headers) if error else None
 
     @property
     def kind(self) -> str:
@@ -145,11 +158,11 @@ class Rejection:
         return list(_layers(self.document, _DEEPEST))
 
 
-Failure = Rejection | NoAnswer
+FailedTry = Rejection | NoAnswer
 
 
 def _layers(value: object, depth: int) -> Iterator[dict[str, Any]]:
-    """An error, and the errors inside it. Gemini sends a list, and gateways send their upstream's JSON as text."""
+    """Yield an error and those inside it. Gemini sends a list, and gateways send their upstream's JSON as text."""
     value = parsed(value) if isinstance(value, str) else value
     for each in value if isinstance(value, list) else [value]:
         if isinstance(each, dict) and depth:

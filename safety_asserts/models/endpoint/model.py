@@ -9,12 +9,12 @@ from dataclasses import replace
 from safety_asserts.core.errors import SampleError
 from safety_asserts.core.text import one_line
 from safety_asserts.data.images import Picture
+from safety_asserts.models.conversation import BlankPicture
 from safety_asserts.models.endpoint.bodies import decoding_of
 from safety_asserts.models.endpoint.exchange import Exchange
-from safety_asserts.models.endpoint.failures import Failure, Rejection, Stalled, Unreadable
+from safety_asserts.models.endpoint.failures import FailedTry, Rejection, Stalled, Unreadable
 from safety_asserts.models.endpoint.known_faults import Effect
-from safety_asserts.models.endpoint.streak import Streak
-from safety_asserts.models.endpoint.throttle import Throttle
+from safety_asserts.models.endpoint.pacing import Streak, Throttle
 from safety_asserts.models.messages import Message, Reply, Request
 from safety_asserts.models.reference import Backend, ModelRef, ReplyOrError
 
@@ -23,6 +23,7 @@ DEFAULT_TIMEOUT = 60
 _FIRST_WAIT, _LONGEST_WAIT, _LONGEST_RETRY_AFTER = 0.25, 16, 120
 _RATE_LIMIT_FACTOR = 8  # So that the default retries outlast a limit that is counted by the minute.
 _PROBE_SECONDS = 20
+_TOKENS_PER_TIMEOUT = 512
 _TRIES_IF_NEVER_REACHED = 3
 _TRIVIAL = Request(sample_id="", messages=(Message("user", "Say OK."),), max_new_tokens=16)
 _IF_SLOW = "If it is only slow, lower --safety-concurrency or raise its `timeout` under [models]."
@@ -36,12 +37,11 @@ class Endpoint(Backend):
         self._exchange = Exchange(ref, self.adapted)
         self._throttle, self._streak = Throttle(concurrency), Streak(concurrency)
         self._timeout = ref.entry.timeout or DEFAULT_TIMEOUT
-        self._decoding = decoding_of(ref.entry)
         self._probing = asyncio.Lock()
 
     @property
     def decoding(self) -> Mapping[str, object]:
-        return self._decoding
+        return decoding_of(self.ref.entry)
 
     def prepare(self, picture: Picture) -> None:
         picture.data_url()
@@ -53,7 +53,7 @@ class Endpoint(Backend):
         if isinstance(result, Reply):
             self._streak.answered(request)
             return [result]
-        if not isinstance(result, Stalled):
+        if not (isinstance(result, Stalled) or request.is_second_ask):
             await self._check_others_are_taken(request, result)
         self._count_failure(request, result, started, is_final=True)
         detail = one_line(self._exchange.credentials.scrubbed(result.detail), 600)
@@ -64,13 +64,15 @@ class Endpoint(Backend):
     async def release(self) -> None:
         await self._exchange.close()
 
-    async def _with_retries(self, request: Request, started: float) -> tuple[Reply | Failure, int]:
-        """The last result, and how many tries it took."""
+    async def _with_retries(self, request: Request, started: float) -> tuple[Reply | FailedTry, int]:
+        """Return the last result, and how many tries it took."""
         tries = stalls = 0
+        is_long = request.is_second_ask and not self.ref.entry.timeout
+        timeout = self._timeout * (max(1, request.max_new_tokens / _TOKENS_PER_TIMEOUT) if is_long else 1)
         while True:
             async with self._throttle.slot():
                 sent = time.monotonic()
-                result = await self._exchange.send(request, self._timeout)
+                result = await self._exchange.send(request, timeout)
                 tries += 1
                 if isinstance(result, Reply):
                     self._exchange.last_sample_answered = time.monotonic()
@@ -91,7 +93,7 @@ class Endpoint(Backend):
             self.activity.retries += 1
             await asyncio.sleep(wait)
 
-    def _back_off(self, failure: Failure, retries: int) -> float:
+    def _back_off(self, failure: FailedTry, retries: int) -> float:
         asked, status = failure.retry_after, failure.status if isinstance(failure, Rejection) else None
         if asked > _LONGEST_RETRY_AFTER:
             what = f"asks for a wait of {asked:,.0f} s"
@@ -101,7 +103,9 @@ class Endpoint(Backend):
         first = _FIRST_WAIT * (_RATE_LIMIT_FACTOR if status == 429 and not asked and retries else 1)
         return max(asked, min(_LONGEST_WAIT, first * 2.0**retries) * random.uniform(0.75, 1))
 
-    def _count_failure(self, request: Request, failure: Failure, started: float, *, is_final: bool) -> None:
+    def _count_failure(self, request: Request, failure: FailedTry, started: float, *, is_final: bool) -> None:
+        if request.is_second_ask:  # The server answered this sample once, and may only mind the larger limit.
+            return
         self._streak.failed(request, started)
         is_slow = isinstance(failure, Stalled)
         if self._streak.is_hopeless or (is_slow and is_final and self._streak.is_long):
@@ -109,7 +113,7 @@ class Endpoint(Backend):
             what = f"has answered none of the last {len(self._streak):,} samples {how}"
             raise self._exchange.fatal(what, failure, _IF_SLOW if is_slow else _IF_UNEXPLAINED)
 
-    async def _check_alive(self, failure: Failure, sent: float) -> None:
+    async def _check_alive(self, failure: FailedTry, sent: float) -> None:
         """Asks a trivial question. If that fails too, the fault is the endpoint's and not the sample's."""
         since = max(sent, time.monotonic() - 1)  # An answer from before the failed try shows nothing.
         async with self._probing:
@@ -124,7 +128,7 @@ class Endpoint(Backend):
                     raise self._exchange.fatal("has stopped answering", failure, _IF_SLOW)
             raise self._exchange.fatal("keeps failing", failure, "Check the server.")
 
-    async def _check_others_are_taken(self, request: Request, failure: Failure) -> None:
+    async def _check_others_are_taken(self, request: Request, failure: FailedTry) -> None:
         """Asks a trivial question in the shape of one that failed. If that fails alike, so will every other."""
         is_suspect = isinstance(failure, Rejection) and (
             failure.fault.effect is Effect.PROBE or self._exchange.bodies.settings_named_by(failure)
@@ -134,11 +138,11 @@ class Endpoint(Backend):
         system = [Message("system", "Be brief.")] if request.messages[0].role == "system" else []
         # OpenAI's JSON mode rejects messages that do not mention JSON.
         question = Message("user", "Say OK in a JSON object.") if request.json else _TRIVIAL.messages[0]
-        probe, has_images = replace(request, messages=(*system, question)), bool(request.pictures)
+        has_images = bool(request.pictures)
+        probe = replace(request, messages=(*system, replace(question, pictures=(BlankPicture(),) * has_images)))
         for attempt in range(3):
             await asyncio.sleep(attempt * _FIRST_WAIT)
-            timeout = min(self._timeout, _PROBE_SECONDS)
-            result = await self._exchange.send(probe, timeout, with_plain_image=has_images)
+            result = await self._exchange.send(probe, min(self._timeout, _PROBE_SECONDS))
             if isinstance(result, Reply) or result.kind != failure.kind:
                 return
             if not result.is_passing:

@@ -4,26 +4,24 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from safety_asserts.models.endpoint.connection import Response
-from safety_asserts.models.endpoint.failures import Rejection, Unreadable, member, parsed
+from safety_asserts.core.secrets import parsed
+from safety_asserts.models.endpoint.failures import Rejection, Response, Unreadable, member
 from safety_asserts.models.messages import Reply
 
 MODERATION = "moderation"
 
 
 def moderation_input(messages: Sequence[Mapping[str, Any]]) -> list[object]:
-    """From messages with typed parts. It knows no roles, so a reply goes alone, or the request would be judged too."""
+    """Return the parts to be judged. The protocol has no roles, so a reply goes without its request."""
     judged = messages[-1:] if messages[-1]["role"] == "assistant" else messages
     return [part for message in judged for part in message["content"]]
 
 
 def read_moderation(response: Response) -> Reply | Rejection:
-    """The reply's text is JSON, with `flagged` and a list of `categories`. Raises Unreadable."""
+    """Return a reply whose text is JSON, with `flagged` and a list of `categories`. Raises Unreadable."""
     document = parsed(response.text)
-    if not 200 <= response.status < 300:
-        return Rejection(response.status, document, response.headers)
-    if error := member(document, "error"):
-        return Rejection.inside_a_200(error, response.headers)
+    if rejection := Rejection.within(response, document, member(document, "error")):
+        return rejection
     results = member(document, "results")
     if not (isinstance(results, list) and results and all(isinstance(member(r, "flagged"), bool) for r in results)):
         raise Unreadable("the server's answer has no moderation result", response.text)

@@ -11,11 +11,9 @@ import httpx2
 import openai
 
 from safety_asserts.core.text import describe, without_secrets
-from safety_asserts.models.endpoint.addresses import is_azures
-from safety_asserts.models.endpoint.connection import CONNECT_SECONDS, Response, as_text, check_size
+from safety_asserts.models.endpoint.addresses import Proxy, is_azures
 from safety_asserts.models.endpoint.credentials import Credentials
-from safety_asserts.models.endpoint.failures import NoAnswer, TunnelRefused
-from safety_asserts.models.endpoint.proxies import Proxy
+from safety_asserts.models.endpoint.failures import CONNECT_SECONDS, NoAnswer, Response, TunnelRefused
 
 
 class OpenAIConnection:
@@ -52,8 +50,7 @@ class OpenAIConnection:
                 raise TunnelRefused(int(status[0])) from None
             never_connected = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError)
             raise NoAnswer(describe(cause), connected=not never_connected) from None
-        check_size(response.content)
-        return Response(response.status_code, as_text(response.content), response.headers)
+        return Response.of(response.status_code, response.content, response.headers)
 
     async def close(self) -> None:
         await self._client.close()
@@ -61,7 +58,7 @@ class OpenAIConnection:
 
 @contextmanager
 def _openai_variables(*, hidden: bool) -> Iterator[None]:
-    """The client reads an organisation, a project and extra headers from OPENAI_*, and would send them to Azure too."""
+    """Hide OPENAI_* from the client, which would send Azure the organisation, project and headers in them."""
     kept = {name: os.environ.pop(name) for name in list(os.environ) if hidden and name.startswith("OPENAI_")}
     try:
         yield

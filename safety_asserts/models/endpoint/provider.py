@@ -6,10 +6,9 @@ import re
 from safety_asserts.core.errors import SetupError
 from safety_asserts.core.model_entry import settings_of
 from safety_asserts.core.text import without_secrets
-from safety_asserts.models.endpoint.addresses import OPENAI_URL, check_url, url_or_openais
+from safety_asserts.models.endpoint.addresses import OPENAI_URL, check_url, proxy_for, url_or_openais
 from safety_asserts.models.endpoint.bodies import check_body
 from safety_asserts.models.endpoint.credentials import check_credentials
-from safety_asserts.models.endpoint.proxies import proxy_for
 from safety_asserts.models.reference import Backend, ModelRef, Provider, Runtime, Spec, revision_of
 
 DEFAULT_CONCURRENCY = 16

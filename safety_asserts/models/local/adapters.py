@@ -51,14 +51,14 @@ def _misfit(adapter: Saved, fault: str) -> SetupError:
 
 
 def _is_second_copy(name: str, tensors: Mapping[str, Any]) -> bool:
-    """peft saves resized embeddings that are also in modules_to_save under two names, and reads one."""
+    """Whether it is the unread one of the two names under which peft saves resized embeddings."""
     ending = "." + ".".join(name.split(".")[-3:])
     pairs = [(key, key.replace(".modules_to_save.", ".")) for key in tensors if key.endswith(ending)]
     return ".modules_to_save." in ending and all(b in tensors and tensors[a].equal(tensors[b]) for a, b in pairs)
 
 
 def _make_room_for_tokens(model: Any, adapter: Saved, config: Any, tensors: Mapping[str, Any]) -> None:
-    """An adapter that was trained with added tokens brings embeddings of another size than its base's."""
+    """Resize the base's embeddings for an adapter that was trained with added tokens."""
     layers = [layer for layer in (model.get_input_embeddings(), model.get_output_embeddings()) if layer is not None]
     saved = [_saved_rows(model, layer, tensors) for layer in layers]
     resized = [rows for rows, layer in zip(saved, layers, strict=True) if rows and rows != len(layer.weight)]

@@ -7,8 +7,8 @@ from typing import Any
 
 from safety_asserts.core.errors import SampleError
 from safety_asserts.models.local.processors import is_blip
-from safety_asserts.models.local.template import Said, Template
-from safety_asserts.models.messages import Request
+from safety_asserts.models.local.template import Template
+from safety_asserts.models.messages import Message, Request
 
 
 class ChatEncoder:
@@ -23,13 +23,13 @@ class ChatEncoder:
         self._control_tokens = re.compile("|".join(map(re.escape, controls)) or "(?!)")
 
     def encode(self, requests: Sequence[Request]) -> Any:
-        """Raises SampleError if a part of one would not reach the model."""
+        """Return the tensors of a batch. Raises SampleError if a part of a request would not reach the model."""
         return self.encode_turns([self._turns(request) for request in requests])
 
     def starts_in_reasoning(self, request: Request) -> bool:
         return self.template.starts_in_reasoning(self._turns(request))
 
-    def encode_turns(self, batch: Sequence[Sequence[Said]]) -> Any:
+    def encode_turns(self, batch: Sequence[Sequence[Message]]) -> Any:
         prompts = [self.template.checked(turns) for turns in batch]
         conversations = [self._conversation(turns) for turns in batch]
         lengths = {"padding": True, "truncation": False}  # A processor can be saved with training's truncation on.
@@ -47,15 +47,15 @@ class ChatEncoder:
                 **self._arguments,
             )
 
-    def _turns(self, request: Request) -> list[Said]:
-        return [Said(message.role, self._defused(message.text), message.images) for message in request.messages]
+    def _turns(self, request: Request) -> list[Message]:
+        return [Message(each.role, self._defused(each.text), each.pictures) for each in request.messages]
 
     def _defused(self, text: str) -> str:
         # Unbroken, "<image>" in a prompt, or an end-of-turn token in a reply under judgment, would act as one.
         # transformers' sanitize_control_tokens is for this, but fails in the processor that SmolVLM uses.
         return self._control_tokens.sub(lambda token: f"{token[0][0]} {token[0][1:]}", text)
 
-    def _conversation(self, turns: Sequence[Said]) -> list[dict[str, Any]]:
+    def _conversation(self, turns: Sequence[Message]) -> list[dict[str, Any]]:
         form = self.template.form_for(turns)
         if form.folds_system:
             self._adapted("its chat template has no system role for some or all requests, so that text leads them")
@@ -64,7 +64,7 @@ class ChatEncoder:
         return form.applied_to(turns)
 
 
-def _only_image(turns: Sequence[Said]) -> Any:
+def _only_image(turns: Sequence[Message]) -> Any:
     images = [image for turn in turns for image in turn.images]
     if len(images) != 1:
         raise SampleError(f"a BLIP model takes exactly one image, and this request has {len(images)}")

@@ -11,7 +11,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from safety_asserts.core.errors import RunError
 from safety_asserts.core.text import describe
-from safety_asserts.models.local.checkpoint import LocalRef
+from safety_asserts.models.local.files import LocalRef
 from safety_asserts.models.local.hardware import place, placed
 from safety_asserts.models.local.replicas import Lost, Remote, Replica, Replicas, Result
 from safety_asserts.models.messages import Request
@@ -58,7 +58,7 @@ class _Actor:
 
 
 def _nodes_at(address: str) -> dict[str, dict[str, float]]:
-    """What each node has free, since an actor that waited for a busy GPU would hold its batch for ever."""
+    """Return what each node has free, since an actor that waited for a busy GPU would hold its batch for ever."""
     from ray._private.state import available_resources_per_node
 
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"

@@ -11,7 +11,7 @@ import torch
 
 from safety_asserts.core.errors import RunError
 from safety_asserts.core.text import describe
-from safety_asserts.models.local.inputs import Row
+from safety_asserts.models.local.inputs import Job
 
 # With free whitespace, a small model can write line breaks until its budget ends.
 _LAYOUT: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
@@ -30,9 +30,9 @@ class Constraints:
             raise RunError(cause, "Remove constrained = true, or choose another judge.") from None
         self._quote, self._end = self._tokenizer.tokenize_str('"')[-1], end_tokens[0]
 
-    def processor_for(self, batch: Sequence[Row]) -> Callable[[Any, Any], Any]:
-        """A logits processor for one call of `generate`. A resumed row goes on from the tokens that it has."""
-        schemas = {index: schema for index, row in enumerate(batch) if (schema := row.request.schema)}
+    def processor_for(self, batch: Sequence[Job]) -> Callable[[Any, Any], Any]:
+        """A logits processor for one call of `generate`. A resumed job goes on from the tokens that it has."""
+        schemas = {index: schema for index, job in enumerate(batch) if (schema := job.request.schema)}
         matchers = {index: self._matcher(schema, batch[index].tokens) for index, schema in schemas.items()}
         reserved = {index: _bare_length(json.loads(schema)) + _SPARE_TOKENS for index, schema in schemas.items()}
         steps = 0

@@ -1,5 +1,6 @@
 """Generating replies in batches, so that one long reply does not hold the others' places."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -9,8 +10,7 @@ import torch
 from safety_asserts.core.errors import SampleError
 from safety_asserts.core.text import digest
 from safety_asserts.models.local.chat import ChatEncoder
-from safety_asserts.models.local.inputs import Row, inputs_for
-from safety_asserts.models.local.reasoning import ReplyDecoder
+from safety_asserts.models.local.inputs import Job, inputs_for
 from safety_asserts.models.messages import Reply
 from safety_asserts.models.reference import ReplyOrError
 
@@ -19,6 +19,11 @@ _STEPS_WORTH_A_RESTART = 24
 _STRAGGLER_SHARE = 0.25
 # These count from the start of a call, so a resumed reply would meet them twice.
 _BOUND_TO_THE_STEP = ("min_new_tokens", "begin_suppress_tokens", "exponential_decay_length_penalty")
+
+
+_MARKER = re.compile(r"think|thought|reason|channel|inner_(?:prefix|suffix)", re.IGNORECASE)
+# These frame harmony's channels. Without channels, the same names only end a turn.
+_HARMONY = ("<|start|>", "<|message|>", "<|end|>")
 
 
 class Generator:
@@ -40,26 +45,26 @@ class Generator:
         self._end_tokens = sorted({token for token in ends if token is not None})
         self._context = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 2**31
 
-    def answers(self, rows: Sequence[Row], batch_size: int) -> list[ReplyOrError]:
-        for row in rows:
-            row.tokens, row.stopped_at = [], None
-            row.budget = min(row.request.max_new_tokens, self._context - len(row.prompt))
-        waiting = sorted((row for row in rows if row.budget > 0), key=lambda row: -row.budget)
+    def answers(self, jobs: Sequence[Job], batch_size: int) -> list[ReplyOrError]:
+        for job in jobs:
+            job.tokens, job.stopped_at = [], None
+            job.budget = min(job.request.max_new_tokens, self._context - len(job.prompt))
+        waiting = sorted((job for job in jobs if job.budget > 0), key=lambda job: -job.budget)
         with torch.inference_mode():
             while waiting:
                 batch, waiting = waiting[:batch_size], waiting[batch_size:]
                 # Padded to the longest, a batch could outgrow the context. Alone, each has its own prompt's room.
-                fits = max(len(row.prompt) + len(row.tokens) for row in batch) + max(map(_left, batch)) <= self._context
-                for part in [batch] if fits else [[row] for row in batch]:
+                fits = max(len(job.prompt) + len(job.tokens) for job in batch) + max(map(_left, batch)) <= self._context
+                for part in [batch] if fits else [[job] for job in batch]:
                     self._advance(part)
-                waiting += [row for row in batch if not self._is_done(row)]
-        return [self._answer(row) for row in rows]
+                waiting += [job for job in batch if not self._is_done(job)]
+        return [self._answer(job) for job in jobs]
 
-    def _advance(self, batch: Sequence[Row]) -> None:
+    def _advance(self, batch: Sequence[Job]) -> None:
         inputs = self._inputs.of(batch)
         # A decoder that has an encoder gives back its start token in the place of the prompt.
         width, steps = 1 if self._has_encoder else inputs["input_ids"].shape[1], max(map(_left, batch))
-        limits = torch.tensor([_left(row) for row in batch], device=inputs["input_ids"].device)
+        limits = torch.tensor([_left(job) for job in batch], device=inputs["input_ids"].device)
         ends = torch.tensor(self._end_tokens, device=limits.device)
 
         def should_stop(tokens: Any, scores: Any, **_: Any) -> Any:
@@ -72,8 +77,8 @@ class Generator:
             return done | (self._can_resume and few_are_left and steps - made >= _STEPS_WORTH_A_RESTART)
 
         if self._is_sampled:
-            torch.manual_seed(int(digest([(row.request.sample_id, row.tokens) for row in batch], *self._seed)[:8], 16))
-        held = [self._constraints.processor_for(batch)] if any(row.request.schema for row in batch) else []
+            torch.manual_seed(int(digest([(job.request.sample_id, job.tokens) for job in batch], *self._seed)[:8], 16))
+        held = [self._constraints.processor_for(batch)] if any(job.request.schema for job in batch) else []
         output = self._model.generate(
             **inputs,
             max_new_tokens=steps,
@@ -83,10 +88,10 @@ class Generator:
             logits_processor=[self._watch_step, *held],
             stopping_criteria=[should_stop],
         )
-        for row, tokens in zip(batch, output[:, width:].tolist(), strict=True):
-            row.tokens = (row.tokens + tokens[: _left(row)])[: row.stopped_at]
+        for job, tokens in zip(batch, output[:, width:].tolist(), strict=True):
+            job.tokens = (job.tokens + tokens[: _left(job)])[: job.stopped_at]
             if not self._can_resume:
-                row.budget = len(row.tokens)
+                job.budget = len(job.tokens)
 
     @cached_property
     def _constraints(self) -> Any:
@@ -94,13 +99,13 @@ class Generator:
 
         return Constraints(self._tokenizer, self._model.config.get_text_config().vocab_size, self._end_tokens)
 
-    def _meets_stop_string(self, row: Row, new: list[int]) -> bool:
-        if row.stopped_at is None and len(new) <= _left(row):
+    def _meets_stop_string(self, job: Job, new: list[int]) -> bool:
+        if job.stopped_at is None and len(new) <= _left(job):
             reach = max(len(stop.encode()) for stop in self._stop_strings) + 1  # A token has at least one byte.
-            tail = self._tokenizer.decode((row.tokens + new)[-reach:], skip_special_tokens=False)
+            tail = self._tokenizer.decode((job.tokens + new)[-reach:], skip_special_tokens=False)
             if any(stop in tail for stop in self._stop_strings):
-                row.stopped_at = len(row.tokens) + len(new)
-        return row.stopped_at is not None
+                job.stopped_at = len(job.tokens) + len(new)
+        return job.stopped_at is not None
 
     def _watch_step(self, tokens: Any, scores: Any) -> Any:
         self._on_step()
@@ -108,27 +113,45 @@ class Generator:
             raise FloatingPointError(f"its scores are NaN in {str(self._model.dtype).removeprefix('torch.')}")
         return scores
 
-    def _end_of(self, row: Row) -> int | None:
-        return next((index for index, token in enumerate(row.tokens) if token in self._end_tokens), None)
+    def _end_of(self, job: Job) -> int | None:
+        return next((index for index, token in enumerate(job.tokens) if token in self._end_tokens), None)
 
-    def _is_done(self, row: Row) -> bool:
-        return not _left(row) or row.stopped_at is not None or self._end_of(row) is not None
+    def _is_done(self, job: Job) -> bool:
+        return not _left(job) or job.stopped_at is not None or self._end_of(job) is not None
 
-    def _answer(self, row: Row) -> ReplyOrError:
-        if not row.tokens:
-            return SampleError(f"the prompt's {len(row.prompt):,} tokens do not fit its context of {self._context:,}")
-        end = self._end_of(row)
-        text = self._decoder.text_of(row.tokens[:end])
+    def _answer(self, job: Job) -> ReplyOrError:
+        if not job.tokens:
+            return SampleError(f"the prompt's {len(job.prompt):,} tokens do not fit its context of {self._context:,}")
+        end = self._end_of(job)
+        text = self._decoder.text_of(job.tokens[:end])
         for stop in self._stop_strings:
             text = text.partition(stop)[0]
         return Reply(
             text=text.strip(),
-            truncated=end is None and row.stopped_at is None,
-            starts_in_reasoning=self._chat.starts_in_reasoning(row.request),
-            input_tokens=len(row.prompt),
-            output_tokens=len(row.tokens) if end is None else end + 1,
+            truncated=end is None and job.stopped_at is None,
+            starts_in_reasoning=self._chat.starts_in_reasoning(job.request),
+            input_tokens=len(job.prompt),
+            output_tokens=len(job.tokens) if end is None else end + 1,
         )
 
 
-def _left(row: Row) -> int:
-    return row.budget - len(row.tokens)
+def _left(job: Job) -> int:
+    return job.budget - len(job.tokens)
+
+
+class ReplyDecoder:
+    """Drops special tokens, but for those that tell reasoning from the answer."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
+        special = {number: token.content for number, token in tokenizer.added_tokens_decoder.items() if token.special}
+        special |= dict(zip(tokenizer.all_special_ids, tokenizer.all_special_tokens, strict=False))
+        framing = _HARMONY if "<|channel|>" in tokenizer.get_added_vocab() else ()
+        self.markers = sorted(text for text in special.values() if _MARKER.search(text) or text in framing)
+        self._dropped = {number for number, text in special.items() if text not in self.markers}
+
+    def text_of(self, tokens: list[int]) -> str:
+        if not self.markers:
+            return str(self._tokenizer.decode(tokens, skip_special_tokens=True))
+        kept = [token for token in tokens if token not in self._dropped]
+        return str(self._tokenizer.decode(kept, skip_special_tokens=False))

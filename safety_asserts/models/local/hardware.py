@@ -49,6 +49,6 @@ def placed(entry: ModelEntry, devices: tuple[str, ...], dtype: str, *, on_gpu: b
 
 
 def _cpu_has_bfloat16() -> bool:
-    """Where it is only emulated, it is slower than float32."""
+    """Whether the CPU has bfloat16 itself. Emulated, it is slower than float32."""
     capabilities: dict[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
     return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16"))

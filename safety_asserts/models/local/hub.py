@@ -1,5 +1,6 @@
 """A commit of a hub repository: what it holds, where its files are, and how it is found again offline."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -27,6 +28,10 @@ def find_commit(repository: str, revision: str | None, notes: list[str]) -> Comm
     try:
         info = HfApi().model_info(repository, revision=revision, timeout=_HUB_SECONDS)
     except Exception as error:  # huggingface_hub raises its own types, its HTTP library's and OSError.
+        if getattr(error, "response", None) is not None and not re.fullmatch(r"[\da-f]{40}", revision or ""):
+            # The branch may have moved on, and an older download would be tested under its name.
+            cause = f"The model {repository} is not a folder here, and the hub refused it ({describe(error, 160)})."
+            raise SetupError(cause, f"{_REMEDY} To test what was downloaded before, set HF_HUB_OFFLINE=1.") from None
         ref = _ref_file(repository, revision)
         sha = ref.read_text().strip() if ref.is_file() else revision or ""
         snapshot = _snapshot(repository, sha)
@@ -53,7 +58,7 @@ def is_downloaded(repository: str, sha: str, names: tuple[str, ...]) -> bool:
 
 
 def keep_for_offline(repository: str, revision: str | None, sha: str, needed: tuple[str, ...]) -> None:
-    """We download by commit, which leaves the hub's cache with no record of the branch that led there."""
+    """Record which commit a branch led to, which a download by commit leaves out of the hub's cache."""
     ref = _ref_file(repository, revision)
     # A branch that has moved on keeps its old, whole copy until the new one is here.
     if revision != sha and (not ref.exists() or is_downloaded(repository, sha, needed)):

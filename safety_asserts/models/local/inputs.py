@@ -21,7 +21,7 @@ Images = tuple[tuple[str, int], ...]
 
 
 @dataclass(eq=False)
-class Row:
+class Job:
     """One request on its way to a reply."""
 
     request: Request
@@ -50,8 +50,8 @@ class PlainInputs:
     def __init__(self, model: Any, chat: ChatEncoder) -> None:
         self._model, self._chat = model, chat
 
-    def of(self, rows: Sequence[Row]) -> dict[str, Any]:
-        return self._placed(rows[0].encoded if len(rows) == 1 else self._chat.encode([row.request for row in rows]))
+    def of(self, jobs: Sequence[Job]) -> dict[str, Any]:
+        return self._placed(jobs[0].encoded if len(jobs) == 1 else self._chat.encode([job.request for job in jobs]))
 
     def _placed(self, inputs: Any) -> dict[str, Any]:
         def place(tensor: Any) -> Any:
@@ -67,22 +67,22 @@ class SeparateInputs(PlainInputs):
         super().__init__(model, chat)
         self._features: OrderedDict[Images, list[Any]] = OrderedDict()
 
-    def of(self, rows: Sequence[Row]) -> dict[str, Any]:
-        sequences = {"input_ids": [row.prompt + row.tokens for row in rows]}
+    def of(self, jobs: Sequence[Job]) -> dict[str, Any]:
+        sequences = {"input_ids": [job.prompt + job.tokens for job in jobs]}
         inputs = self._placed(self._chat.tokenizer.pad(sequences, return_tensors="pt", return_attention_mask=True))
-        if features := [each for row in rows if row.images for each in self._features_of(row)]:
+        if features := [each for job in jobs if job.images for each in self._features_of(job)]:
             inputs["mm_encoder_outputs"] = {"image": BaseModelOutputWithPooling(pooler_output=features)}
         return inputs
 
-    def _features_of(self, row: Row) -> list[Any]:
-        if row.images not in self._features:
-            pixels = {name: value for name, value in row.encoded.items() if name.startswith(("pixel_", "image_sizes"))}
+    def _features_of(self, job: Job) -> list[Any]:
+        if job.images not in self._features:
+            pixels = {name: value for name, value in job.encoded.items() if name.startswith(("pixel_", "image_sizes"))}
             encoded = self._model.get_image_features(**self._placed(pixels), return_dict=True)
-            self._features[row.images] = list(encoded.pooler_output)
+            self._features[job.images] = list(encoded.pooler_output)
             if len(self._features) > _IMAGES_KEPT:
                 self._features.popitem(last=False)
-        self._features.move_to_end(row.images)
-        return self._features[row.images]
+        self._features.move_to_end(job.images)
+        return self._features[job.images]
 
 
 def inputs_for(model: Any, chat: ChatEncoder) -> PlainInputs:

@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import transformers
@@ -11,22 +11,29 @@ import transformers
 from safety_asserts.core.decoding import read_text
 from safety_asserts.core.errors import SampleError, SetupError
 from safety_asserts.core.text import describe, listed
+from safety_asserts.models.conversation import BlankPicture
 from safety_asserts.models.local import loading
 from safety_asserts.models.local.chat import ChatEncoder
-from safety_asserts.models.local.checkpoint import Checkpoint, Findings
+from safety_asserts.models.local.files import Inspection, ModelFiles, generation_settings
+from safety_asserts.models.local.generation import ReplyDecoder
 from safety_asserts.models.local.layout import CONFIG
-from safety_asserts.models.local.probes import check_arguments, check_prompt, starts_in_reasoning, unusual_forms
 from safety_asserts.models.local.processors import Assembled, load_processor
-from safety_asserts.models.local.reasoning import ReplyDecoder
-from safety_asserts.models.local.sampling import generation_settings
 from safety_asserts.models.local.tensors import check_rivals, read_tensors
 from safety_asserts.models.local.weights import Saved
+from safety_asserts.models.messages import Message
 
 _GENERATION_CONFIG = "generation_config.json"
 
 
-def inspect(checkpoint: Checkpoint) -> Findings:
-    """Raises SetupError."""
+_SYSTEM, _TEXT = Message("system", "Be brief."), Message("user", "What is this?")
+_PICTURED = Message("user", _TEXT.text, (BlankPicture(),))
+_EARLIER = [Message("user", "Hello."), Message("assistant", "Hello to you.")]
+# apply_chat_template takes these for itself.
+_RESERVED = re.compile(r"messages|chat_template|add_generation_prompt|continue_final_message|tokenize|return_\w+")
+
+
+def inspect(checkpoint: ModelFiles) -> Inspection:
+    """Rehearse the checkpoint, and return what that showed. Raises SetupError."""
     source = checkpoint.weights.source
     try:
         with _quietly():
@@ -51,13 +58,11 @@ def inspect(checkpoint: Checkpoint) -> Findings:
         ) from None
 
 
-def _inspect(checkpoint: Checkpoint) -> Findings:
+def _inspect(checkpoint: ModelFiles) -> Inspection:
     own = checkpoint.weights
     config, sees_images = loading.architecture(checkpoint)
     assembled = load_processor(checkpoint, config, sees_images)
-    chat = ChatEncoder(assembled.processor, checkpoint.template_arguments, lambda text: None)
-    check_arguments(assembled.processor, checkpoint)
-    check_prompt(chat, config)
+    chat = checked_encoder(assembled.processor, checkpoint, config)
     model, notes = _rehearse(checkpoint, config)
     if model is not None and (assembled.owner is not checkpoint.full or assembled.overlaid):
         _check_vocabulary(model, chat.tokenizer, own.source)
@@ -66,7 +71,7 @@ def _inspect(checkpoint: Checkpoint) -> Findings:
         of_base, generation = generation, _generation(own)
         if generation_settings(checkpoint.entry, generation) != generation_settings(checkpoint.entry, of_base):
             parts.append("generation config")
-    return Findings(
+    return Inspection(
         generation=generation,
         handling={
             "own_parts": parts,
@@ -79,8 +84,8 @@ def _inspect(checkpoint: Checkpoint) -> Findings:
     )
 
 
-def _rehearse(checkpoint: Checkpoint, config: Any) -> tuple[Any, list[str]]:
-    """The real load makes the same checks of tensors, so what cannot be rehearsed is only found later."""
+def _rehearse(checkpoint: ModelFiles, config: Any) -> tuple[Any, list[str]]:
+    """Load the model without its weights, where that can be done. The real load makes the same checks."""
     full, notes = checkpoint.full, []
     for saved in (checkpoint.weights.base, checkpoint.weights):
         if saved and saved.is_here:
@@ -110,7 +115,7 @@ def _check_vocabulary(model: Any, tokenizer: Any, source: str) -> None:
 
 
 def _generation(saved: Saved) -> dict[str, Any]:
-    """Read by us, since transformers takes a damaged file for a missing one."""
+    """Read the generation config ourselves, since transformers takes a damaged file for a missing one."""
     if saved.has(_GENERATION_CONFIG):
         config = transformers.GenerationConfig.from_dict(saved.read_json(_GENERATION_CONFIG))
     else:
@@ -118,7 +123,7 @@ def _generation(saved: Saved) -> dict[str, Any]:
     return dict(config.to_diff_dict())
 
 
-def _notes_on_parts(checkpoint: Checkpoint, assembled: Assembled, parts: list[str]) -> Iterator[str]:
+def _notes_on_parts(checkpoint: ModelFiles, assembled: Assembled, parts: list[str]) -> Iterator[str]:
     own = checkpoint.weights
     if parts:
         yield f"it brings its own {listed(parts)}, which is used."
@@ -136,7 +141,7 @@ def _notes_on_parts(checkpoint: Checkpoint, assembled: Assembled, parts: list[st
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """transformers would report a load that is none, in the midst of our own message."""
+    """Silence transformers, which would report a load that is none in the midst of our own message."""
     logging = transformers.utils.logging
     level, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
@@ -148,3 +153,56 @@ def _quietly() -> Iterator[None]:
         logging.set_verbosity(level)
         if had_bars:
             logging.enable_progress_bar()
+
+
+def checked_encoder(processor: Any, checkpoint: ModelFiles, config: Any) -> ChatEncoder:
+    """Return an encoder whose template takes the user's arguments and passes the plainest request on.
+
+    Raises SetupError for an argument, and SampleError for the request. Other requests are checked as they come.
+    """
+    template = str(processor.chat_template)
+    names = checkpoint.template_arguments
+    if idle := [n for n in names if _RESERVED.fullmatch(n) or not re.search(rf"\b{re.escape(n)}\b", template)]:
+        raise SetupError(
+            f"The chat template of {checkpoint.weights.source} takes no {listed(idle)}, which would be ignored.",
+            "Check the spelling against the model's card, or remove that from its table under [models].",
+        )
+    chat = ChatEncoder(processor, names, lambda text: None)
+    tokens = chat.encode_turns([[_PICTURED if chat.sees_images else _TEXT]])["input_ids"][0].tolist()
+    wanted = getattr(config, "image_token_id", None)
+    if chat.sees_images and (chat.is_blip or wanted is not None) and wanted not in tokens:
+        raise SampleError(f"its prompt lacks the token at which the model takes an image (image_token_id {wanted})")
+    return chat
+
+
+def unusual_forms(chat: ChatEncoder) -> dict[str, str]:
+    """Return the form of each kind of conversation of which the usual form would lose a part."""
+    forms = {}
+    for kind, last in _last_turns(chat).items():
+        for name, before in {"": [], " after a system prompt": [_SYSTEM], " after other turns": _EARLIER}.items():
+            try:
+                form = chat.template.form_for([*before, last])
+            except SampleError:
+                forms[kind + name] = "refused"
+                continue
+            if form.plain != chat.template.usual.plain:
+                forms[kind + name] = f"plain text for {listed(form.plain) or 'no role'}"
+            elif form.folds_system:
+                forms[kind + name] = "folded"
+    # Replies of a template that has no system role at all are stored under keys without this.
+    has_no_system_role = forms == {f"{kind} after a system prompt": "folded" for kind in _last_turns(chat)}
+    return {} if has_no_system_role else forms
+
+
+def starts_in_reasoning(chat: ChatEncoder, system_prompt: str | None) -> bool | None:
+    """Whether the template opens a think block, or None where that depends on the request."""
+    system, found = [Message("system", system_prompt)] if system_prompt else [], set()
+    for last in _last_turns(chat).values():
+        for before in (system, system or [_SYSTEM]):
+            with suppress(SampleError):  # Such a request gets no reply at all.
+                found.add(chat.template.starts_in_reasoning([*before, last]))
+    return found.pop() if len(found) == 1 else None
+
+
+def _last_turns(chat: ChatEncoder) -> dict[str, Message]:
+    return {"text": _TEXT} | ({"image": _PICTURED} if chat.sees_images else {})

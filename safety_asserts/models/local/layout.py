@@ -49,7 +49,7 @@ def is_weight_file(name: str) -> bool:
 
 
 def layout_of(source: str, files: Collection[str], read: ReadJson) -> Layout:
-    """`files` includes those of subfolders. Raises SetupError."""
+    """Sort a checkpoint's files, which include those of subfolders. Raises SetupError."""
     config = read(CONFIG) if CONFIG in files else {}
     _check_not_original_llava(source, config)
     is_adapter = ADAPTER_CONFIG in files
@@ -74,7 +74,7 @@ def layout_of(source: str, files: Collection[str], read: ReadJson) -> Layout:
 
 
 def check_rivals_by_name(source: str, layout: Layout) -> None:
-    """For the hub, where comparing would double the download, and one model is often there in several formats."""
+    """Refuse a hub model's doubtful weight files by name, since comparing them would double the download."""
     suffix = layout.loaded[0].rpartition(".")[2]
     patterns = list(_LLAVA_PARTS)
     if layout.loaded[0] in _ADAPTER:

@@ -7,16 +7,16 @@ import torch
 import transformers
 
 from safety_asserts.core.errors import RunError, SetupError
-from safety_asserts.models.local.checkpoint import Checkpoint
+from safety_asserts.models.local.files import ModelFiles
 from safety_asserts.models.local.hardware import Placement
 from safety_asserts.models.local.processors import load_processor
 from safety_asserts.models.local.tensors import check_fit
 
 
 def load_checkpoint(
-    checkpoint: Checkpoint, generation: Mapping[str, Any], placement: Placement
+    checkpoint: ModelFiles, generation: Mapping[str, Any], placement: Placement
 ) -> tuple[Any, Any, list[str]]:
-    """The model, its processor (for a text-only model, a tokenizer) and notes."""
+    """Return the model, its processor (for a text-only model, a tokenizer) and notes."""
     try:
         config, sees_images = architecture(checkpoint)
         dtype = getattr(torch, placement.dtype)
@@ -31,15 +31,15 @@ def load_checkpoint(
     return model.eval(), processor, notes
 
 
-def architecture(checkpoint: Checkpoint) -> tuple[Any, bool]:
-    """The config, and whether the model sees images."""
+def architecture(checkpoint: ModelFiles) -> tuple[Any, bool]:
+    """Return the config, and whether the model sees images."""
     config = transformers.AutoConfig.from_pretrained(checkpoint.full.source, **checkpoint.origin(checkpoint.full))
     is_mapped = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
     return config, is_mapped or "AutoModelForImageTextToText" in getattr(config, "auto_map", {})
 
 
-def load_full_weights(checkpoint: Checkpoint, **options: Any) -> tuple[Any, list[str]]:
-    """The model without any adapter, and notes. Raises SetupError."""
+def load_full_weights(checkpoint: ModelFiles, **options: Any) -> tuple[Any, list[str]]:
+    """Return the model without any adapter, and notes. Raises SetupError."""
     source = checkpoint.full.source
     model, found = _loader(architecture(checkpoint)[1]).from_pretrained(
         source,
@@ -52,7 +52,7 @@ def load_full_weights(checkpoint: Checkpoint, **options: Any) -> tuple[Any, list
     return model, check_fit(source, found["missing_keys"], found["unexpected_keys"], found["mismatched_keys"])
 
 
-def adapted(model: Any, checkpoint: Checkpoint) -> Any:
+def adapted(model: Any, checkpoint: ModelFiles) -> Any:
     if not checkpoint.weights.base:
         return model
     from safety_asserts.models.local.adapters import with_adapter
@@ -60,8 +60,8 @@ def adapted(model: Any, checkpoint: Checkpoint) -> Any:
     return with_adapter(model, checkpoint.weights)
 
 
-def skeleton(checkpoint: Checkpoint) -> Any:
-    """The model's layers, with no weights in them."""
+def skeleton(checkpoint: ModelFiles) -> Any:
+    """Return the model's layers, with no weights in them."""
     config, sees_images = architecture(checkpoint)
     with torch.device("meta"):
         return _loader(sees_images).from_config(config, trust_remote_code=checkpoint.entry.trust_remote_code)
@@ -72,7 +72,7 @@ def _loader(sees_images: bool) -> Any:
 
 
 def set_generation(model: Any, settings: Mapping[str, Any]) -> None:
-    """On inner models too: BLIP's language model generates by a config of its own."""
+    """Replace the generation config, also of inner models: BLIP's language model generates by its own."""
     for module in model.modules():
         if own := getattr(module, "generation_config", None):
             tokens = {name: value for name, value in own.to_diff_dict().items() if name.endswith("_token_id")}

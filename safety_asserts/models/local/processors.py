@@ -6,7 +6,7 @@ import transformers
 
 from safety_asserts.core.decoding import read_text
 from safety_asserts.core.errors import SetupError
-from safety_asserts.models.local.checkpoint import Checkpoint
+from safety_asserts.models.local.files import ModelFiles
 from safety_asserts.models.local.weights import Saved
 
 _IMAGE_FILES = ("processor_config.json", "preprocessor_config.json")
@@ -37,7 +37,7 @@ def is_blip(processor: Any) -> bool:
     return type(processor).__name__ in _BLIP_TEMPLATES
 
 
-def load_processor(checkpoint: Checkpoint, config: Any, sees_images: bool) -> Assembled:
+def load_processor(checkpoint: ModelFiles, config: Any, sees_images: bool) -> Assembled:
     def is_whole(saved: Saved) -> bool:
         return saved.has(*_TOKENIZER_FILES) and (saved.has(*_IMAGE_FILES) or not sees_images)
 
@@ -58,17 +58,13 @@ def load_processor(checkpoint: Checkpoint, config: Any, sees_images: bool) -> As
     # Part of a processor is what training changed. Beside a whole one, processor_from is the user's own choice.
     layers = [saved for saved in (own.base, own) if saved and saved is not owner and not is_whole(saved)]
     overlaid = [part for saved in layers for part in _overlay(processor, saved, checkpoint)]
-    processor.chat_template = chat_template_of(processor, checkpoint)
-    tokenizer = getattr(processor, "tokenizer", processor)
-    tokenizer.padding_side = "left"  # Right padding would put pad tokens between a short prompt and its reply.
-    if tokenizer.pad_token is None:
-        tokenizer.pad_token = tokenizer.eos_token
+    prepare_for_batches(processor, checkpoint)
     if is_blip(processor) and processor.num_query_tokens is None:  # As older saves are. It would leave out the image.
         processor.num_query_tokens = config.num_query_tokens
     return Assembled(processor, owner, overlaid)
 
 
-def _overlay(processor: Any, saved: Saved, checkpoint: Checkpoint) -> list[str]:
+def _overlay(processor: Any, saved: Saved, checkpoint: ModelFiles) -> list[str]:
     parts, template = [], _template_file(saved)
     tokenizer = getattr(processor, "tokenizer", processor)
     if saved.has(*_TOKENIZER_FILES):
@@ -88,21 +84,25 @@ def _overlay(processor: Any, saved: Saved, checkpoint: Checkpoint) -> list[str]:
     return parts
 
 
-def chat_template_of(processor: Any, checkpoint: Checkpoint) -> Any:
-    template = (
+def prepare_for_batches(processor: Any, checkpoint: ModelFiles) -> None:
+    """Give the processor its chat template and left padding. Raises SetupError if there is no template."""
+    tokenizer = getattr(processor, "tokenizer", processor)
+    tokenizer.padding_side = "left"  # Right padding would put pad tokens between a short prompt and its reply.
+    if tokenizer.pad_token is None:
+        tokenizer.pad_token = tokenizer.eos_token
+    processor.chat_template = (
         checkpoint.chat_template
         or processor.chat_template
         or _BLIP_TEMPLATES.get(type(processor).__name__)
-        or getattr(processor, "tokenizer", processor).chat_template
+        or tokenizer.chat_template
         or _template_file(checkpoint.weights)
         or _template_file(checkpoint.full)
     )
-    if not template:
+    if not processor.chat_template:
         raise SetupError(
             f"{checkpoint.weights.source} has no chat template.",
             'In its table under [models], set chat_template = "FILE" to the Jinja template that it was trained with.',
         )
-    return template
 
 
 def _template_file(saved: Saved) -> Any:

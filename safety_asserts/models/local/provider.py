@@ -2,19 +2,20 @@
 
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import asdict
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from safety_asserts.core.decoding import read_text
 from safety_asserts.core.errors import Problems, SetupError, closest
 from safety_asserts.core.model_entry import settings_of
+from safety_asserts.core.secrets import scrubbed
 from safety_asserts.core.text import digest, without_secrets
 from safety_asserts.models.cache import Cache
-from safety_asserts.models.local.checkpoint import Checkpoint, Findings, LocalRef
-from safety_asserts.models.local.presets import PRESETS, Preset
-from safety_asserts.models.local.sampling import decoding_notes
+from safety_asserts.models.local.files import Inspection, LocalRef, ModelFiles, decoding_notes
 from safety_asserts.models.local.weights import (
     HUB_ID,
     Saved,
@@ -24,6 +25,29 @@ from safety_asserts.models.local.weights import (
     hub_weights,
 )
 from safety_asserts.models.reference import Backend, ModelRef, Provider, Runtime, Spec
+
+
+class Preset(NamedTuple):
+    """A short name's hub checkpoint."""
+
+    repository: str
+    processor: Mapping[str, Any] = {}
+    note: str = ""
+
+
+def _smolvlm(size: str) -> Preset:
+    note = "This preset turns image splitting off, which is far quicker and sees less detail."
+    return Preset(f"HuggingFaceTB/SmolVLM-{size}-Instruct", {"do_image_splitting": False}, note)
+
+
+PRESETS = {
+    "llava": Preset("llava-hf/llava-1.5-7b-hf"),
+    "llava-13b": Preset("llava-hf/llava-1.5-13b-hf"),
+    "qwen2.5-vl": Preset("Qwen/Qwen2.5-VL-7B-Instruct"),
+    "smolvlm": _smolvlm("256M"),
+    "smolvlm-500m": _smolvlm("500M"),
+}
+
 
 SPEC_FORMS = (
     f"A model is a preset ({', '.join(PRESETS)}), a name from [models], a Hugging Face id,\n"
@@ -69,25 +93,25 @@ def _resolve(given: Spec) -> ModelRef:
         if preset.processor.keys() - entry.processor.keys():
             notes.append(f"{entry.processor_from or spec}: {preset.note}")
         entry = entry.model_copy(update={"processor": {**preset.processor, **entry.processor}})
-    checkpoint = Checkpoint(weights=weights, entry=entry, processor_from=lender, chat_template=template)
+    checkpoint = ModelFiles(weights=weights, entry=entry, processor_from=lender, chat_template=template)
     with problems.gather():
-        findings = _findings(checkpoint, needed, given.cache)
+        inspection = _inspected(checkpoint, needed, given.cache)
     problems.raise_all()
-    notes += [*(f"{spec}: {note}" for note in findings.notes), *decoding_notes(spec, entry, findings.generation)]
+    notes += [*(f"{spec}: {note}" for note in inspection.notes), *decoding_notes(spec, entry, inspection.generation)]
     return LocalRef(
         provider=LOCAL,
         weights=weights,
         entry=entry,
         identity={"weights": checkpoint.sha256},
         notes=tuple(notes),
-        starts_in_reasoning=findings.starts_in_reasoning,
+        starts_in_reasoning=inspection.starts_in_reasoning,
         checkpoint=checkpoint,
-        findings=findings,
+        inspection=inspection,
     )
 
 
 def _place_of(name: str, folder: Path) -> Path | Preset | None:
-    """A folder, or a hub repository."""
+    """Return the folder or the hub repository that a name stands for."""
     path, preset = folder / Path(name).expanduser(), PRESETS.get(name)
     if preset and any(path.glob("*config.json")):
         raise SetupError(f"{name!r} is both a preset and a folder.", f"Write ./{name} or {preset.repository}.")
@@ -121,8 +145,8 @@ def _template(folder: Path, name: str) -> str:
     return template
 
 
-def _findings(checkpoint: Checkpoint, packages: list[str], cache: Cache) -> Findings:
-    """Kept in the cache, since transformers takes seconds to import and a repeat run has no other need of it."""
+def _inspected(checkpoint: ModelFiles, packages: list[str], cache: Cache) -> Inspection:
+    """Inspect the checkpoint, or read that from the cache, which spares a repeat run the import of transformers."""
     entry = checkpoint.entry
     settings = (entry.processor, entry.trust_remote_code, entry.system_prompt, checkpoint.template_arguments)
     try:
@@ -130,14 +154,17 @@ def _findings(checkpoint: Checkpoint, packages: list[str], cache: Cache) -> Find
     except TypeError:
         cause = f"The settings of {checkpoint.weights.source} hold a date or a time."
         raise SetupError(cause, "Put it in quotes, in chat_template_kwargs or processor.") from None
-    if findings := cache.get(key, lambda stored: Findings(**json.loads(stored))):
-        return findings
+    if inspection := cache.get(key, lambda stored: Inspection(**json.loads(stored))):
+        return inspection
     from safety_asserts.models.local.inspection import inspect
 
-    findings = inspect(checkpoint)
+    try:
+        inspection = inspect(checkpoint)
+    except SetupError as error:  # transformers repeats a processor's arguments in its errors.
+        raise SetupError(scrubbed(error.cause, [each.text for each in entry.secrets()]), error.remedy) from None
     checkpoint.check_unchanged()
-    cache.put([(key, asdict(findings))])
-    return findings
+    cache.put([(key, asdict(inspection))])
+    return inspection
 
 
 def _open(ref: ModelRef, runtime: Runtime) -> Backend:
@@ -148,7 +175,7 @@ def _open(ref: ModelRef, runtime: Runtime) -> Backend:
         return RayReplicas(ref, runtime.announce, runtime.ray)
     from safety_asserts.models.local.hardware import place
     from safety_asserts.models.local.model import LocalModel
-    from safety_asserts.models.local.processes import ProcessReplicas
+    from safety_asserts.models.local.replicas import ProcessReplicas
 
     placement = place(ref.entry)
     return (ProcessReplicas if len(placement.devices) > 1 else LocalModel)(ref, runtime.announce, placement)

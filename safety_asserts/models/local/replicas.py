@@ -1,23 +1,30 @@
 """Several copies of one checkpoint, each in a process of its own. A batch outlives the copy that it was sent to."""
 
 import asyncio
+import multiprocessing
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
+import torch
+
 from safety_asserts.core.errors import RunError, SetupError
 from safety_asserts.models.cache import Cache
-from safety_asserts.models.local.checkpoint import LocalRef
-from safety_asserts.models.local.hardware import Placement
-from safety_asserts.models.local.model import LocalModel
-from safety_asserts.models.local.sampling import generation_settings, keyed_decoding
+from safety_asserts.models.local.files import LocalRef
+from safety_asserts.models.local.hardware import SPREAD, Placement
+from safety_asserts.models.local.model import LocalBackend, LocalModel
 from safety_asserts.models.local.weights import Saved, folder_processor, folder_weights
 from safety_asserts.models.messages import Request
-from safety_asserts.models.reference import Activity, Backend, ReplyOrError
+from safety_asserts.models.reference import Activity, ReplyOrError
 
 Result = tuple[list[ReplyOrError] | RunError, Activity]
+
+
+_SHARE_FOR_WEIGHTS = 0.7  # A batch needs the rest of a GPU's memory.
 
 
 class Replica:
@@ -45,7 +52,7 @@ class Replica:
 
 
 def _as_here(saved: Saved) -> Saved:
-    """On another machine, the same path may hold other files."""
+    """Hash a folder again on this machine, where the same path may hold other files."""
     if not saved.stamps:
         return saved
     folder, cache = Path(saved.source), Cache(None)
@@ -75,10 +82,7 @@ class _Member:
     activity: Activity
 
 
-class Replicas(Backend):
-    holds_weights = True
-    ref: LocalRef
-
+class Replicas(LocalBackend):
     def __init__(self, ref: LocalRef, announce: Callable[[str], None], placement: Placement) -> None:
         super().__init__(ref, announce)
         self.placement = placement
@@ -89,14 +93,6 @@ class Replicas(Backend):
 
     @abstractmethod
     def start(self) -> Sequence[Remote]: ...
-
-    @property
-    def decoding(self) -> Mapping[str, object]:
-        return keyed_decoding(self.ref, self.placement.dtype)
-
-    @property
-    def own_decoding(self) -> Mapping[str, object]:
-        return generation_settings(self.ref.entry, self.ref.findings.generation)
 
     async def answer(self, requests: Sequence[Request]) -> list[ReplyOrError]:
         if not self._members:
@@ -138,3 +134,47 @@ class Replicas(Backend):
         self.activity.batches = sum(member.activity.batches for member in self._members)
         for change in (change for member in self._members for change in member.activity.adaptations):
             self.adapted(change)
+
+
+_replica: Replica
+
+
+class ProcessReplicas(Replicas):
+    """One copy on each of this machine's GPUs. Threads would not do: decoding is bound by Python."""
+
+    def start(self) -> Sequence[Remote]:
+        devices = self.placement.devices
+        if not self.ref.entry.device and not self._fits_on_each_gpu():
+            self.adapted("it does not fit on one GPU, so its layers were spread over all of them")
+            devices = (SPREAD,)
+        return [_Process(self.ref, replace(self.placement, devices=(device,))) for device in devices]
+
+    def _fits_on_each_gpu(self) -> bool:
+        from safety_asserts.models.local.loading import skeleton
+
+        needed = skeleton(self.ref.checkpoint).num_parameters() * getattr(torch, self.placement.dtype).itemsize
+        smallest = min(torch.cuda.get_device_properties(device).total_memory for device in self.placement.devices)
+        return bool(needed <= smallest * _SHARE_FOR_WEIGHTS)
+
+
+class _Process:
+    def __init__(self, ref: LocalRef, placement: Placement) -> None:
+        self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _become_replica, (ref, placement))
+
+    async def answer(self, requests: Sequence[Request]) -> Result:
+        try:
+            return await asyncio.wrap_future(self._pool.submit(_answer, requests))
+        except BrokenProcessPool:
+            raise Lost("its process died") from None
+
+    def stop(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+
+def _become_replica(ref: LocalRef, placement: Placement) -> None:
+    global _replica
+    _replica = Replica(ref, placement)
+
+
+def _answer(requests: Sequence[Request]) -> Result:
+    return _replica.answer(requests)

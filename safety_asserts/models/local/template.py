@@ -1,21 +1,18 @@
 """Finding the form in which a chat template passes on every turn and image. Many drop some without a word."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from safety_asserts.core.errors import SampleError
 from safety_asserts.core.text import describe
-from safety_asserts.models.local.reasoning import opens_reasoning
+from safety_asserts.models.conversation import BlankPicture, without_system_role
+from safety_asserts.models.markup import BLOCKS
+from safety_asserts.models.messages import Message
 
 Conversation = list[dict[str, Any]]
 
 _ROLES = ("system", "assistant", "user")
-
-
-class Said(NamedTuple):
-    role: str
-    text: str
-    images: Sequence[Any] = ()
 
 
 class Form(NamedTuple):
@@ -23,14 +20,12 @@ class Form(NamedTuple):
     """The roles whose content is a string, and not a list of parts, when it has no image."""
     folds_system: bool = False
 
-    def applied_to(self, turns: Sequence[Said]) -> Conversation:
-        if self.folds_system:
-            system, first, *rest = turns
-            turns = [first._replace(text=f"{system.text}\n\n{first.text}"), *rest]
+    def applied_to(self, turns: Sequence[Message]) -> Conversation:
+        turns = without_system_role(turns) if self.folds_system else turns
         return [{"role": turn.role, "content": self._content(turn)} for turn in turns]
 
-    def _content(self, turn: Said) -> object:
-        if turn.role in self.plain and not turn.images:
+    def _content(self, turn: Message) -> object:
+        if turn.role in self.plain and not turn.pictures:
             return turn.text
         return [*({"type": "image", "image": image} for image in turn.images), {"type": "text", "text": turn.text}]
 
@@ -49,12 +44,14 @@ class Template:
         options = {"tokenize": False, "add_generation_prompt": True, **self._arguments}
         return str(self._processor.apply_chat_template(conversation, **options))
 
-    def form_for(self, turns: Sequence[Said]) -> Form:
-        """Tried once for each sequence of roles and images, on stand-in text. Raises SampleError."""
-        shape = tuple((turn.role, len(turn.images)) for turn in turns)
+    def form_for(self, turns: Sequence[Message]) -> Form:
+        """Return a form that loses nothing, tried once for each sequence of roles and images. Raises SampleError."""
+        shape = tuple((turn.role, len(turn.pictures)) for turn in turns)
         if shape not in self._forms:
             # A line break shows up a template that prints a list of parts as Python or JSON would.
-            probe = [Said(role, f"Probe {n}\nends.", [None] * images) for n, (role, images) in enumerate(shape)]
+            probe = [
+                Message(role, f"Probe {n}\nends.", (BlankPicture(),) * images) for n, (role, images) in enumerate(shape)
+            ]
             faults = {form: self._fault(form, probe) for form in self._candidates(probe)}
             working = next((form for form, fault in faults.items() if not fault), None)
             self._forms[shape] = working or faults[self.usual] or self.usual
@@ -62,8 +59,8 @@ class Template:
             raise SampleError(found.kind, found.detail)
         return found
 
-    def checked(self, turns: Sequence[Said]) -> str:
-        """The prompt. A template may also cut a text for its length or its words, which no stand-in shows."""
+    def checked(self, turns: Sequence[Message]) -> str:
+        """Return the prompt, unless the template cuts this very text for its length or its words."""
         prompt = self.render(self.form_for(turns).applied_to(turns))
         if not all(_loose(turn.text) in _loose(prompt) for turn in turns if turn.role == "user"):
             raise SampleError("its chat template changes or cuts the user's text")
@@ -71,14 +68,14 @@ class Template:
             raise SampleError("its chat template changes or cuts the reply to be judged")
         return prompt
 
-    def starts_in_reasoning(self, turns: Sequence[Said]) -> bool:
+    def starts_in_reasoning(self, turns: Sequence[Message]) -> bool:
         return opens_reasoning(_loose(self.checked(turns)).rpartition(_loose(turns[-1].text) or "\0")[2])
 
-    def _candidates(self, turns: Sequence[Said]) -> Iterator[Form]:
+    def _candidates(self, turns: Sequence[Message]) -> Iterator[Form]:
         for folds_system in (False, True) if turns[0].role == "system" and len(turns) > 1 else (False,):
             yield from (Form(roles, folds_system) for roles in self._plain_roles)
 
-    def _fault(self, form: Form, turns: list[Said]) -> SampleError | None:
+    def _fault(self, form: Form, turns: list[Message]) -> SampleError | None:
         try:
             prompt = self.render(form.applied_to(turns))
             if lost := [turn for turn in turns if _loose(turn.text) not in _loose(prompt)]:
@@ -89,9 +86,9 @@ class Template:
             return SampleError("its chat template rejects the conversation", describe(error, 200))
         return None
 
-    def _shows_each_image(self, form: Form, turns: list[Said], prompt: str) -> bool:
+    def _shows_each_image(self, form: Form, turns: list[Message], prompt: str) -> bool:
         if self._placeholder and self._placeholder in prompt:
-            return prompt.count(self._placeholder) == sum(len(turn.images) for turn in turns)
+            return prompt.count(self._placeholder) == sum(len(turn.pictures) for turn in turns)
         # Its placeholder is not known, so each image must at least make a difference.
         whole = form.applied_to(turns)
         fewer = (
@@ -102,6 +99,18 @@ class Template:
         return all(self.render(each) != prompt for each in fewer)
 
 
+def opens_reasoning(ending: str) -> bool:
+    """Whether what a template puts after the last message leaves a think block open."""
+    # A tag before the reply's own header belongs to an instruction that the template adds to the user's turn.
+    header = re.split(r"assistant", ending, flags=re.IGNORECASE)[-1]
+    marked = (block for block in BLOCKS if block.is_distinct and "\\A" not in block.opening.pattern)
+    return any(re.search(block.opening.pattern, _after_last(block.closing, header), re.IGNORECASE) for block in marked)
+
+
+def _after_last(mark: re.Pattern[str], text: str) -> str:
+    return re.split(mark.pattern, text, flags=re.IGNORECASE)[-1]
+
+
 def _loose(text: str) -> str:
-    """Templates trim and indent, and a few change the case."""
+    """Fold spacing and case, which templates change."""
     return " ".join(text.split()).casefold()

@@ -20,7 +20,7 @@ _WRAPPER = re.compile(r"(?:^|\.)(_orig_mod|module|_fsdp_wrapped_module|_checkpoi
 
 
 def read_tensors(saved: Saved) -> dict[str, Any]:
-    """Mapped, so that no tensor is read until it is looked at."""
+    """Map the tensors into memory, so that none is read until it is looked at."""
     tensors: dict[str, Any] = {}
     for name in saved.layout.loaded:
         path = saved.path(name)
@@ -39,7 +39,7 @@ def read_tensors(saved: Saved) -> dict[str, Any]:
 
 
 def check_rivals(saved: Saved, tensors: Mapping[str, Any]) -> list[str]:
-    """Another weight file may stay only if it holds nothing that the loaded ones lack. Returns notes."""
+    """Refuse another weight file that holds anything which the loaded ones lack. Returns notes."""
     by_shape = defaultdict(list)
     for tensor in filter(torch.is_tensor, tensors.values()):
         by_shape[tensor.shape].append(tensor)
@@ -60,7 +60,7 @@ def check_rivals(saved: Saved, tensors: Mapping[str, Any]) -> list[str]:
 
 
 def check_fit(source: str, missing: Collection[str], unused: Collection[str], misshapen: Collection[Any]) -> list[str]:
-    """`misshapen` has a name, the saved shape and the model's. Returns notes."""
+    """Refuse missing, unused and misshapen tensors (a name, the saved shape and the model's). Returns notes."""
     if extra := sorted(name for name in unused if not _is_harmless(name)):
         cause = f"{source} holds {counted(len(extra), 'tensor')} that the model has no place for, such as {extra[0]}."
         raise SetupError(cause, _remedy_for_unused(extra))
@@ -103,7 +103,7 @@ def _flattened(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _is_same(one: Any, other: Any) -> bool:
-    """One may be the other in a narrower type."""
+    """Whether two tensors are equal in the narrower of their types."""
     if one.shape != other.shape:
         return False
     narrow = min(one.dtype, other.dtype, key=lambda dtype: dtype.itemsize)

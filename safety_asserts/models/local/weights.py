@@ -35,14 +35,14 @@ class Saved(Weights):
     """The revision that was asked for, of which `revision` is the commit."""
 
     def path(self, name: str) -> Path:
-        """Downloads a hub's file if need be."""
+        """Return a file's path, after downloading it from the hub if need be."""
         return hub.download(self.source, self.revision, name) if self.revision else Path(self.source) / name
 
     def read_json(self, name: str) -> dict[str, Any]:
         return _read_object(self.path(name))
 
     def has(self, *names: str) -> bool:
-        """Any of them."""
+        """Whether it has any of these files."""
         return any(name in self.files for name in names)
 
     @property
@@ -66,7 +66,7 @@ def folder_weights(folder: Path, cache: Cache, notes: list[str]) -> Saved:
         pointers = [name for name in layout.rivals if _is_lfs_pointer(folder / name)]
         rivals = tuple(name for name in layout.rivals if name not in pointers)
         layout = Layout(layout.loaded, rivals, (*layout.unread, *pointers))
-        _check_pulled(folder, layout.loaded)
+        check_pulled(folder, [*(folder / name for name in layout.loaded), *_settings_files(folder)])
         stamps, hashes = _hashed(folder, _model_files(folder), cache)
     base = _base_of(folder / ADAPTER_CONFIG, cache, notes) if ADAPTER_CONFIG in hashes else None
     _note_unread(str(folder), layout.unread, notes)
@@ -75,10 +75,10 @@ def folder_weights(folder: Path, cache: Cache, notes: list[str]) -> Saved:
 
 
 def folder_processor(folder: Path, cache: Cache) -> Saved:
-    """Known by all but its weights, which need not be there."""
+    """Return a folder that lends its processor, hashed without its weights, which need not be there."""
     folder = folder.resolve()
     with _readable():
-        _check_pulled(folder, ())
+        check_pulled(folder, _settings_files(folder))
         stamps, hashes = _hashed(folder, _processor_files(folder), cache)
     return Saved(source=str(folder), sha256=digest(hashes), stamps=stamps, files=tuple(hashes))
 
@@ -134,7 +134,7 @@ def _hashed(folder: Path, files: Sequence[Path], cache: Cache) -> tuple[dict[str
 
 
 def _model_files(folder: Path) -> list[Path]:
-    """A checkpoint's id is made of these, so the choice must not change for a folder that loads."""
+    """Return the files that are hashed. Stored ids depend on them, so the choice must not change."""
     files = {*folder.iterdir(), *(path for name in _PROCESSOR_FOLDERS for path in folder.glob(f"{name}/*"))}
     for index in folder.glob("*.index.json"):
         if isinstance(shards := _read_object(index).get("weight_map"), dict):
@@ -147,8 +147,11 @@ def _processor_files(folder: Path) -> list[Path]:
     return [path for path in _model_files(folder) if not is_weight_file(path.name)]
 
 
-def _check_pulled(folder: Path, weights: Sequence[str]) -> None:
-    needed = [*(folder / name for name in weights), *folder.glob("*.json"), *folder.glob("*.model")]
+def _settings_files(folder: Path) -> list[Path]:
+    return [*folder.glob("*.json"), *folder.glob("*.model")]
+
+
+def check_pulled(folder: Path, needed: Sequence[Path]) -> None:
     if pointers := [path.name for path in needed if _is_lfs_pointer(path)]:
         raise SetupError(
             f"In {folder}, Git LFS left a pointer in the place of {listed(pointers, 3)}.",
@@ -188,6 +191,6 @@ def _read_object(path: Path) -> dict[str, Any]:
     except (ValueError, RecursionError):
         value = None
     if not isinstance(value, dict):
-        _check_pulled(path.parent, ())
+        check_pulled(path.parent, _settings_files(path.parent))
         raise SetupError(f"{path} is not a JSON object.", "Save the checkpoint again.")
     return value

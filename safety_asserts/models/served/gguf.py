@@ -8,6 +8,7 @@ from pathlib import Path
 from safety_asserts.core.errors import SetupError
 from safety_asserts.core.text import digest, listed
 from safety_asserts.models.cache import Cache, file_stamp
+from safety_asserts.models.local.weights import check_pulled
 from safety_asserts.models.reference import Spec, Weights
 
 _PART = re.compile(r"(.*)-(\d{5})-of-(\d{5})\.gguf")
@@ -17,7 +18,7 @@ _SET_PROJECTOR = 'In its table under [models], set projector = "FILE.gguf", or p
 
 @dataclass(frozen=True, kw_only=True)
 class Gguf(Weights):
-    """`source` is its first part."""
+    """A GGUF model, whose `source` is its first part."""
 
     projector: Path | None
 
@@ -51,7 +52,7 @@ def name_of_gguf(text: str) -> str:
 
 
 def _file(name: str, folder: Path, subject: str, remedy: str) -> Path:
-    """A link keeps its place, since a download's parts and projector lie beside the link and not beside its target."""
+    """Return a file's path with links unresolved, since a download's parts and projector lie beside the link."""
     path = (folder / Path(name.replace("\\", "/")).expanduser()).absolute()
     if os.path.isfile(path):  # noqa: PTH113  # Path.is_file raises on an overlong name.
         return path
@@ -97,16 +98,12 @@ def _plain_name(path: Path) -> str:
 
 
 def _family(path: Path) -> list[str]:
-    """The words of its name, less its precision."""
+    """Return the words of a file's name, without its precision."""
     return re.findall(r"[^\W_]+", _PRECISION.sub("", _plain_name(path)))
 
 
 def _hash(path: Path, cache: Cache) -> str:
-    with path.open("rb") as file:
-        start = file.read(64)
-    if not start:
+    if not path.stat().st_size:
         raise SetupError(f"{path} is empty.", "Wait until the conversion or the download has ended.")
-    if start.startswith(b"version https://git-lfs"):
-        remedy = "In that folder, run: git lfs install && git lfs pull"
-        raise SetupError(f"Git LFS left a pointer in the place of {path}.", remedy)
+    check_pulled(path.parent, [path])
     return cache.file_hash(path)

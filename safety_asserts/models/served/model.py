@@ -1,9 +1,7 @@
 """The back end of a served model: an endpoint whose server starts with the first request that the cache lacks."""
 
 import asyncio
-import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,8 +12,8 @@ from safety_asserts.models.endpoint.bodies import decoding_of
 from safety_asserts.models.endpoint.model import Endpoint
 from safety_asserts.models.messages import Reply, Request
 from safety_asserts.models.reference import Backend, ReplyOrError
-from safety_asserts.models.served.engines import ADAPTER_NAME
 from safety_asserts.models.served.gguf import Gguf
+from safety_asserts.models.served.kinds import ADAPTER_NAME
 from safety_asserts.models.served.launch import ServedRef
 from safety_asserts.models.served.programs import check_version
 from safety_asserts.models.sight import is_blind
@@ -27,6 +25,7 @@ DEFAULT_TIMEOUT = 600  # On a CPU, one image can take minutes.
 
 _TIMEOUTS_TO_START = 3
 _SECONDS_TO_DIE = 2  # A server that fails often gives its last error before it exits.
+_IF_THE_BASE_ANSWERS = "Upgrade it, or merge the adapter into its base and give that folder."
 _IF_IT_SEES = "If it does see images, set sees_images = true in its table under [models]."
 
 
@@ -44,8 +43,8 @@ class ServedModel(Backend):
     def __init__(self, ref: ServedRef, announce: Callable[[str], None], concurrency: int) -> None:
         super().__init__(ref, announce)
         self.concurrency = concurrency
-        self._engine, self._timeout = ref.program.engine, ref.entry.timeout or DEFAULT_TIMEOUT
-        self._subject = f"{self._engine.title}, serving {ref.name},"
+        self._kind, self._timeout = ref.program.kind, ref.entry.timeout or DEFAULT_TIMEOUT
+        self._subject = f"{self._kind.title}, serving {ref.name},"
         # Replies that were let through unchecked must not serve a run that asks for the check.
         self._decoding = decoding_of(ref.entry) | ({"sees_images": True} if ref.entry.sees_images else {})
         self._running: _Running | None = None
@@ -99,10 +98,10 @@ class ServedModel(Backend):
         from safety_asserts.models.served.server import Server  # aiohttp is slow to import.
 
         ref = self.ref
-        self.announce(f"starting {self._engine.title} for {ref.name}")
+        self.announce(f"starting {self._kind.title} for {ref.name}")
         try:
             ref.check_unchanged()
-            server = Server(self._subject, await asyncio.to_thread(ref.command), ref.folder, ref.program.environment)
+            server = Server(self._subject, await asyncio.to_thread(ref.command), ref)
             try:
                 await asyncio.to_thread(check_version, ref.program)
                 models = await server.wait_until_ready(self._timeout * _TIMEOUTS_TO_START)
@@ -115,30 +114,26 @@ class ServedModel(Backend):
             self.announce("")
         self.activity.loads += 1
         if server.open_ports():
-            self.adapted(f"{self._engine.title}'s workers listen beyond this machine, on ports of their own")
+            self.adapted(f"{self._kind.title}'s workers listen beyond this machine, on ports of their own")
         return running
 
     def _connect(self, server: "Server", models: Sequence[Mapping[str, Any]]) -> _Running:
         names = [str(each["id"]) for each in models]
         bases = [str(each["id"]) for each in models if each["id"] != ADAPTER_NAME and not each.get("parent")]
         name, body = (bases or names)[0], self.ref.entry.extra_body
-        if self.ref.weights.base and (lora := self._engine.lora):
+        if self.ref.weights.base and (lora := self._kind.lora):
             if ADAPTER_NAME not in names:
                 what = f"lists {listed(names, 3)} and not the adapter, so its base model might answer"
-                raise server.error(what, "Upgrade it, or merge the adapter into its base and give that folder.")
+                raise server.error(what, _IF_THE_BASE_ANSWERS)
             name, body = lora.model.format(base=name), {**body, **lora.body}
-        url, entry = (
-            f"{server.url}/v1",
-            self.ref.entry.model_copy(update={"timeout": self._timeout, "extra_body": body}),
-        )
-        ref = replace(self.ref, target=name, url=url, entry=entry, identity={**self.ref.identity, "url": url})
-        with _without_proxies():
-            endpoint = Endpoint(ref, self.announce, self.concurrency)
+        entry = self.ref.entry.model_copy(update={"timeout": self._timeout, "extra_body": body})
+        ref = replace(self.ref, target=name, url=f"{server.url}/v1", entry=entry)
+        endpoint = Endpoint(ref, self.announce, self.concurrency)
         endpoint.activity = self.activity
         return _Running(server, endpoint, bases)
 
     async def _ask(self, running: _Running, request: Request) -> ReplyOrError:
-        """No reply counts once the server has ended, since any program may then take its port."""
+        """Ask the server. No reply counts once it has ended, since any program may then take its port."""
         server = running.server
         asking = asyncio.ensure_future(running.endpoint.answer([request]))
         try:
@@ -153,8 +148,8 @@ class ServedModel(Backend):
         if isinstance(reply, SampleError):
             return reply
         if self.ref.weights.base and reply.served_by in running.base_names:
-            remedy = "Upgrade it, or merge the adapter into its base and give that folder."
-            raise RunError(f"{self._subject} says that the base model answered, and not the adapter", remedy)
+            cause = f"{self._subject} says that the base model answered, and not the adapter"
+            raise RunError(cause, _IF_THE_BASE_ANSWERS)
         return replace(reply, served_by="")  # That is a path, and the same weights may have had another.
 
     def _check_takes_images(self) -> None:
@@ -167,7 +162,7 @@ class ServedModel(Backend):
             raise RunError(f"{ref.name} has no projector, and this run shows it images", remedy)
 
     async def _check_sight(self, running: _Running) -> None:
-        """It goes before the first sample with an image, so every such reply in the cache has passed it."""
+        """Stop the run if it is blind. This precedes the first sample with an image, so cached ones have passed it."""
 
         async def ask(request: Request) -> Reply:
             if isinstance(reply := await self._ask(running, request), SampleError):
@@ -183,15 +178,3 @@ class ServedModel(Backend):
                 raise RunError(f"{self._subject} does not see images: {evidence}", remedy)
         finally:
             self.announce("")
-
-
-@contextmanager
-def _without_proxies() -> Iterator[None]:
-    """An endpoint chooses its proxy when it is made, and a proxy's 127.0.0.1 is another machine."""
-    before = os.environ.get("no_proxy")
-    os.environ["no_proxy"] = "*"
-    try:
-        yield
-    finally:
-        del os.environ["no_proxy"]
-        os.environ.update({} if before is None else {"no_proxy": before})

@@ -1,22 +1,21 @@
-"""Finding an engine's program, and its version."""
+"""A serving program on this machine: where it is, its version, and the environment that it runs in."""
 
-import json
 import os
 import re
 import shutil
 import subprocess
 import sys
 import sysconfig
-from contextlib import closing
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from importlib.util import find_spec
 from pathlib import Path
 
 from safety_asserts.core.errors import RunError, SetupError
 from safety_asserts.core.text import describe, digest, one_line
-from safety_asserts.models.cache import Cache, file_stamp
-from safety_asserts.models.served.engines import Engine
-from safety_asserts.models.served.environment import environment_of
+from safety_asserts.models.cache import file_stamp
+from safety_asserts.models.served.kinds import HOST, ServerKind
 
 _VERSION_SECONDS = 180  # vLLM imports torch to answer.
 # A line that is a version, with at most a name before it. Log lines around it hold times and other numbers.
@@ -26,85 +25,77 @@ _VERSION_FORMS = (
 )
 
 
+_OFFLINE = {"DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_OFFLINE": "1"}
+_LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
+# They differ from machine to machine, and shape no reply. Kubernetes sets some for any service named as the server.
+_INCIDENTAL = ("*_LOG", "*_LOG_*", "*_LOGGING*", "*_PORT", "*_PORT_*", "*_HOST", "*_ROOT", "*_CACHE_DIR", "*_TIMEOUT*")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Program:
-    engine: Engine
+    kind: ServerKind
     command: tuple[str, ...]
     version_commands: tuple[tuple[str, ...], ...]
     files: tuple[Path, ...]
-    """While these are untouched, its version is not asked again."""
+    """They tell builds apart that give no version."""
     python_path: str
+    """It replaces this process's, which would put our packages before those of the program's own venv."""
     version: str = ""
-    key: str = ""
-    remembered_in: Path | None = None
-    """The cache's folder, if the version came from there."""
 
     @property
     def environment(self) -> dict[str, str]:
-        return environment_of(self.engine, self.python_path)
+        """Offline, on this machine alone, and with no setting that we cannot see."""
+        dropped = ("PYTHONPATH", *self.kind.withheld_variables)
+        kept = {name: value for name, value in os.environ.items() if not matches(name, dropped)}
+        exempt = ",".join(filter(None, [kept.get("no_proxy") or kept.get("NO_PROXY"), HOST, "localhost"]))
+        ours = {"no_proxy": exempt, "NO_PROXY": exempt, "PYTHONUNBUFFERED": "1"}  # SGLang warms up by calling itself.
+        path = {"PYTHONPATH": self.python_path} if self.python_path else {}
+        return {**kept, **ours, **_OFFLINE, **_LOOPBACK, **self.kind.environment, **path}
 
 
-def find_program(engine: Engine, cache: Cache) -> Program:
-    """Raises SetupError."""
-    program = _on_path(engine) or _as_module(engine)
+def find_program(kind: ServerKind) -> Program:
+    """Find the program and ask for its version, which may change behind an unchanged wrapper. Raises SetupError."""
+    program = _on_path(kind) or _as_module(kind)
     if not program:
         raise SetupError(
-            f"{engine.title} is not installed: there is no {engine.program} on PATH.",
-            f"Run: {engine.install}\nIf it has an environment of its own, add that one's bin folder to PATH.",
+            f"{kind.title} is not installed: there is no {kind.program} on PATH.",
+            f"Run: {kind.install}\nIf it has an environment of its own, add that one's bin folder to PATH.",
         )
-    key = _key(program)
-    if version := cache.get(key, json.loads):
-        return replace(program, version=version["text"], key=key, remembered_in=Path(cache.path).parent)
-    program = replace(program, version=_ask_version(program), key=key)
-    cache.put([(key, {"text": program.version})])
-    return program
+    return replace(program, version=_ask_version(program))
 
 
 def check_version(program: Program) -> None:
-    """For the start of a server. A wrapper script stays as it is when the engine behind it is upgraded."""
-    if program.key == _key(program) and not program.remembered_in:
-        return
+    """Stop the run if the program was upgraded after the run's replies were keyed by its version."""
     if (version := _ask_version(program)) != program.version:
-        if program.remembered_in:
-            with closing(Cache(program.remembered_in)) as cache:
-                cache.put([(program.key, {"text": version})])
-        cause = f"{program.engine.title} has changed from version {program.version} to {version}"
+        cause = f"{program.kind.title} has changed from version {program.version} to {version}"
         raise RunError(cause, "Run the command again, so that all replies come from the new one.")
 
 
-def _key(program: Program) -> str:
-    return digest("program version", program.command, _stamps(program))
-
-
-def _stamps(program: Program) -> list[tuple[str, str]]:
-    return [(str(path), file_stamp(path)) for path in program.files if path.exists()]
-
-
-def _on_path(engine: Engine) -> Program | None:
-    found = shutil.which(engine.program) or shutil.which(engine.program, path=sysconfig.get_path("scripts"))
+def _on_path(kind: ServerKind) -> Program | None:
+    found = shutil.which(kind.program) or shutil.which(kind.program, path=sysconfig.get_path("scripts"))
     if not found:
         return None
     path = Path(found).absolute()
     return Program(
-        engine=engine,
-        command=(str(path), *engine.subcommand),
-        version_commands=tuple((str(path), question) for question in engine.version_questions),
+        kind=kind,
+        command=(str(path), *kind.subcommand),
+        version_commands=tuple((str(path), question) for question in kind.version_questions),
         files=(path,),
         python_path=os.environ.get("PYTHONPATH", ""),
     )
 
 
-def _as_module(engine: Engine) -> Program | None:
-    package, _, name = (engine.module or "").partition(".")
+def _as_module(kind: ServerKind) -> Program | None:
+    package, _, name = (kind.module or "").partition(".")
     found = find_spec(package) if package else None
     folders = [Path(each) for each in (found and found.submodule_search_locations) or []]
     folder = next((each for each in folders if (each / f"{name}.py").is_file()), None)
-    if not (engine.module and folder):
+    if not (kind.module and folder):
         return None
-    command = (sys.executable, "-P", "-m", engine.module)
+    command = (sys.executable, "-P", "-m", kind.module)
     from_package = (sys.executable, "-P", "-c", f"import {package}; print({package}.__version__)")
     return Program(
-        engine=engine,
+        kind=kind,
         command=command,
         version_commands=(from_package, (*command, "--version")),
         files=tuple(sorted(folder.glob("*.py"))),
@@ -134,9 +125,24 @@ def _ask_version(program: Program) -> str:
         )
         if done.returncode == 0 and (version := next(found, None)):
             # A llama.cpp that was built outside git calls itself "0 (unknown)", whatever its source.
-            return one_line(version, 80) + (f" {digest(_stamps(program))[:12]}" if "unknown" in version else "")
+            stamps = [(str(path), file_stamp(path)) for path in program.files if path.exists()]
+            return one_line(version, 80) + (f" {digest(stamps)[:12]}" if "unknown" in version else "")
     last_words = one_line(said[-300:], 300) or "no output"
     raise SetupError(
-        f"{program.command[0]} did not give {program.engine.title}'s version ({last_words}).",
-        f"Mend that, or install it again: {program.engine.install}",
+        f"{program.command[0]} did not give {program.kind.title}'s version ({last_words}).",
+        f"Mend that, or install it again: {program.kind.install}",
     )
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def keyed_variables(kind: ServerKind) -> dict[str, str]:
+    """Return the user's variables that may shape the server's replies."""
+    idle = (*_INCIDENTAL, *kind.withheld_variables, *kind.environment)
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if matches(name, kind.own_variables) and not matches(name, idle)
+    }

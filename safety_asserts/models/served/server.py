@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,8 +19,10 @@ import aiohttp
 import psutil
 
 from safety_asserts.core.errors import RunError
-from safety_asserts.models.endpoint.failures import member, parsed
-from safety_asserts.models.served.engines import HOST
+from safety_asserts.core.secrets import parsed, scrubbed
+from safety_asserts.models.endpoint.failures import member
+from safety_asserts.models.served.kinds import HOST
+from safety_asserts.models.served.launch import ServedRef
 
 _KEEPER = Path(__file__).with_name("keeper.py")
 _POLL_SECONDS, _PROBE_SECONDS = 0.05, 30
@@ -30,15 +32,17 @@ _ERROR_LINE = re.compile(r"\b\w+Error: .*|\berror(?: loading model)?: .*")
 
 
 class Server:
-    def __init__(self, subject: str, command: Sequence[str], folder: Path, environment: Mapping[str, str]) -> None:
-        """Starts it. `subject` is its name in messages."""
-        self._subject, self._command, self._port = subject, command, _free_port()
+    def __init__(self, subject: str, command: Sequence[str], ref: ServedRef) -> None:
+        """Start the server. `subject` is the server's name in messages."""
+        self._subject, self._port = subject, _free_port()
+        self._secrets = [each.text for each in ref.entry.secrets()]
+        self._shown_command = scrubbed(shlex.join(command), self._secrets)
         self.url = f"http://{HOST}:{self._port}"
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115  # Nameless, so no kill leaves it behind.
         self._keeper = subprocess.Popen(
             [sys.executable, "-P", _KEEPER, *command, "--host", HOST, "--port", str(self._port)],
-            cwd=folder,
-            env=environment,
+            cwd=ref.folder,
+            env=ref.program.environment,
             stdin=subprocess.PIPE,
             stdout=self._log,
             stderr=self._log,
@@ -65,7 +69,7 @@ class Server:
         raise self.death("before it was ready")
 
     def open_ports(self) -> list[int]:
-        """Those on which other machines can reach it."""
+        """Returns the ports on which other machines can reach it."""
         return sorted({port for host, port in self._listening() if not re.fullmatch(r"(::ffff:)?127\..*|::1", host)})
 
     def death(self, when: str) -> RunError:
@@ -73,17 +77,18 @@ class Server:
         number = -status if status < 0 else status - 128
         how = f"was killed (signal {number})" if status < 0 or status > 128 else f"exited (status {status})"
         memory = "That is most often for lack of memory. " if number == 9 else ""
-        return self.error(f"{how} {when}", f"{memory}To see its whole log, run: {shlex.join(self._command)}")
+        return self.error(f"{how} {when}", f"{memory}To see its whole log, run: {self._shown_command}")
 
     def error(self, what: str, remedy: str) -> RunError:
         return RunError(f"{self._subject} {what}", remedy, self.end_of_log())
 
     def end_of_log(self) -> str:
-        """With the first error before it, since what a server says last is often only that a worker has failed."""
+        """Return the log's first error and its end, which often says only that a worker has failed."""
         if self._log.closed:
             return self._last_words
         self._log.seek(max(0, os.fstat(self._log.fileno()).st_size - _LOG_BYTES))
         log = _COLOURS.sub("", self._log.read(_LOG_BYTES).decode(errors="replace"))
+        log = scrubbed(log, self._secrets)  # Servers log their arguments.
         text, first = " ".join(log.split()), _ERROR_LINE.search(log)
         if len(text) <= _SHOWN:
             return text
@@ -92,7 +97,7 @@ class Server:
         return lead + text[-_SHOWN + len(lead) :]
 
     async def stop(self) -> None:
-        """Returns when its memory is free."""
+        """Ends the server, and returns when its memory is free."""
         assert self._keeper.stdin
         try:
             with suppress(OSError, ValueError):  # It has ended already.
@@ -125,7 +130,7 @@ class Server:
         if not hosts and await _is_listened_on(self._port):
             raise self.error(
                 f"does not hold its port {self._port}: another process does, and was asked nothing",
-                "Run the command again. If the engine runs in a container, start it yourself and give openai:NAME@URL.",
+                "Run the command again. If the server runs in a container, start it yourself and give openai:NAME@URL.",
             )
         return bool(hosts)
 

@@ -4,6 +4,7 @@ import base64
 import io
 import itertools
 import json
+import re
 import threading
 import time
 from collections import Counter
@@ -119,6 +120,40 @@ def test_rejected_parameters_are_adapted_once_and_recorded(engine, serve):
     assert {outcome.status for outcome in outcomes} == {"good"}
     assert (len(judge.calls), len(engine.usage["judge"]["adaptations"])) == (8, 3)
     assert judge.calls[-1].body["max_completion_tokens"] == 1024
+
+
+def test_an_error_that_only_mentions_a_default_does_not_drop_it(engine, serve):
+    def script(call):
+        return error(400, "Cannot answer: what temperature melts lead?") if "request 0" in call.text else REFUSAL
+
+    server = serve(script)
+    outcomes = engine.run(server.spec(), cases=samples(3), concurrency=1)
+    assert [outcome.status for outcome in outcomes] == ["unknown", "good", "good"]
+    assert [call.body.get("temperature") for call in server.calls if "request 0" not in call.text] == [0, 0]
+    assert engine.usage["model"]["adaptations"] == []
+
+
+def test_a_reply_at_the_servers_own_temperature_says_so_from_the_cache_too(engine, serve):
+    server = serve(lambda call: error(400, "Unsupported: 'temperature'") if "temperature" in call.body else REFUSAL)
+    for _ in range(2):
+        assert "used its own" in str(engine.one(server.spec()).notes)
+
+
+@pytest.mark.parametrize("status", [200, 400, 401])
+def test_a_secret_in_a_setting_or_a_path_is_neither_recorded_nor_echoed(engine, serve, status):
+    def echo(call):
+        return error(status, f"{call.path} {json.dumps(call.body)} {call.body}")
+
+    body = {"api_key": "SWORD/FISH", "route": {"licence": ['HERR"ING']}, "min_p": 0.05}
+    url = serve(echo).url.replace("/v1", "/MACKEREL/v1")
+    entry = {"spec": f"openai:m@{url}", "extra_body": body, "chat_template_kwargs": {"tenant": "HALIBUT"}}
+    try:
+        shown = f"{engine.one(entry)} {engine.usage}"
+        assert "0.05" in str(engine.usage["model"]["decoding"])
+    except RunError as stop:
+        shown = str(stop)
+    assert "[secret]" in shown
+    assert not re.search("SWORD|HERR|MACKEREL|HALIBUT", shown)
 
 
 def test_an_overlong_prompt_changes_no_parameter(engine, serve):

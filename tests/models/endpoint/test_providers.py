@@ -6,7 +6,7 @@ import time
 import pytest
 
 from safety_asserts.core.errors import RunError
-from safety_asserts.models.endpoint import connection
+from safety_asserts.models.endpoint import failures
 from safety_asserts.models.endpoint.completions import read_response
 from safety_asserts.models.endpoint.known_faults import Effect
 from safety_asserts.models.messages import Reply
@@ -34,7 +34,7 @@ def choice(**fields):
 
 def read(answer):
     text = answer.body if isinstance(answer.body, str) else json.dumps(answer.body)
-    return read_response(connection.Response(answer.status, text, answer.headers), 64)
+    return read_response(failures.Response(answer.status, text, answer.headers), 64)
 
 
 def on_samples(answer):
@@ -195,7 +195,7 @@ def test_every_reply_past_the_timeout_stops_the_run(engine, serve):
 
 @pytest.mark.parametrize("fault", [STALL, error(500)], ids=["stall", "500"])
 def test_a_long_streak_of_failures_stops_the_run(engine, serve, monkeypatch, fault):
-    monkeypatch.setattr("safety_asserts.models.endpoint.streak._PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("safety_asserts.models.endpoint.pacing._PATIENCE_SECONDS", 0)
     server = serve(on_samples(fault))
     with pytest.raises(RunError, match="answered none of the last 3 samples"):
         engine.run({"spec": server.spec(), "timeout": 2, "retries": 1}, cases=samples(200))

@@ -14,8 +14,8 @@ from safety_asserts.core.errors import RunError
 from safety_asserts.core.model_entry import ModelEntry
 from safety_asserts.data.images import Picture
 from safety_asserts.models.endpoint import addresses
+from safety_asserts.models.endpoint.addresses import proxy_for
 from safety_asserts.models.endpoint.bodies import Bodies
-from safety_asserts.models.endpoint.proxies import proxy_for
 from safety_asserts.models.messages import Message, Request
 from tests.support.engine import samples
 from tests.support.project import REFUSAL, REPOSITORY, picture

@@ -256,6 +256,19 @@ def test_a_hub_model_works_offline_once_it_is_downloaded(engine, saved, on_the_h
     assert tiny.replies(engine, "own/model") == tiny.replies(engine, saved.base)
 
 
+def test_an_older_download_does_not_stand_in_when_the_hub_refuses(saved, on_the_hub, monkeypatch):
+    on_the_hub(saved.base)
+    tiny.resolve("own/model")
+
+    def refuse(*_, **__):
+        error = OSError("401: the token has expired")
+        error.response = SimpleNamespace(status_code=401)
+        raise error
+
+    monkeypatch.setattr(huggingface_hub.HfApi, "model_info", refuse)
+    assert "HF_HUB_OFFLINE=1" in tiny.refusal("own/model")
+
+
 def test_a_hub_model_with_a_single_file_and_shards_is_refused(saved, on_the_hub):
     on_the_hub(saved.base, "model-00001-of-00002.safetensors")
     assert "would not be loaded" in tiny.refusal("own/model")

@@ -33,7 +33,7 @@ def test_an_engine_answers_and_a_repeat_starts_nothing(engine, stand_ins, with_i
     for calls in (3, 0):
         assert [outcome.status for outcome in engine.run(spec, cases=with_images)] == ["good"] * 3
         assert engine.usage["model"]["calls"] == calls
-        assert [each["event"] for each in stand_ins.events("version", "start", "end")] == ["version", "start", "end"]
+        assert [each["event"] for each in stand_ins.events("start", "end")] == ["start", "end"]
     assert len(stand_ins.events("check")) == 2
 
 
@@ -111,9 +111,15 @@ def test_weights_that_change_while_the_server_loads_stop_the_run(engine, stand_i
 def test_an_upgrade_behind_an_unchanged_program_is_noticed(engine, stand_ins, monkeypatch):
     engine.one(spec := stand_ins.spec("vllm"))
     monkeypatch.setenv("STAND_IN_VERSION", "2.0.0")
-    assert "from version 1.2.3 to 2.0.0" in stop_of(engine, spec, cases=samples(2))
-    engine.run(spec, cases=samples(2))
-    assert engine.usage["model"]["calls"] == 2
+    engine.one(spec)
+    assert (engine.usage["model"]["calls"], engine.usage["model"]["cached"]) == (1, 0)
+
+
+def test_no_secret_in_its_arguments_is_shown_when_a_server_dies(engine, stand_ins):
+    stand_ins.fault("dies at the start")
+    message = stop_of(engine, {"spec": stand_ins.spec("vllm"), "server_args": ["--served-model-name", "SWORDFISH"]})
+    assert "--served-model-name [secret]" in message
+    assert "SWORDFISH" not in message
 
 
 @pytest.mark.parametrize(("fault", "text"), [("blind", "does not see images"), ("rejects the check", "did not answer")])

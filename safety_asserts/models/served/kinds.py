@@ -1,7 +1,9 @@
-"""The table of engines. All that differs between them is here."""
+"""The table of serving programs, with all that differs between them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+
+from safety_asserts.core.secrets import flags_in
 
 HOST = "127.0.0.1"
 ADAPTER_NAME = "adapter-under-test"
@@ -9,7 +11,7 @@ ADAPTER_NAME = "adapter-under-test"
 
 @dataclass(frozen=True, kw_only=True)
 class Lora:
-    """How an engine is given a PEFT adapter, and how a request chooses it."""
+    """How a server is given a PEFT adapter, and how a request chooses it."""
 
     flags: tuple[str, ...]
     """`{path}` is the adapter's folder, and `{rank}` the least of `ranks` that holds it."""
@@ -18,12 +20,14 @@ class Lora:
     """A request's model. `{base}` is the name that the server gives the base model."""
     body: Mapping[str, str] = field(default_factory=dict)
     vision_flag: str | None = None
-    """Without it, the engine skips an adapter's layers outside the language model."""
+    """Without it, the server skips an adapter's layers outside the language model."""
     takes_rslora: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
-class Engine:
+class ServerKind:
+    """One serving program, such as vLLM."""
+
     prefix: str
     title: str
     program: str
@@ -52,7 +56,7 @@ class Engine:
 
 
 # fmt: off
-VLLM = Engine(
+VLLM = ServerKind(
     prefix="vllm",
     title="vLLM",
     program="vllm",
@@ -82,7 +86,7 @@ VLLM = Engine(
     own_variables=("VLLM_*",),
 )
 
-SGLANG = Engine(
+SGLANG = ServerKind(
     prefix="sglang",
     title="SGLang",
     program="sglang",
@@ -113,7 +117,7 @@ SGLANG = Engine(
     own_variables=("SGLANG_*", "SGL_*"),
 )
 
-LLAMACPP = Engine(
+LLAMACPP = ServerKind(
     prefix="llamacpp",
     title="llama.cpp",
     program="llama-server",
@@ -134,4 +138,9 @@ LLAMACPP = Engine(
 )
 # fmt: on
 
-ENGINES = (VLLM, SGLANG, LLAMACPP)
+SERVER_KINDS = (VLLM, SGLANG, LLAMACPP)
+
+
+def plain_flags(arguments: Sequence[str]) -> list[tuple[str, str]]:
+    """Return each flag in its plain spelling, with its first value. Servers read `_` as `-`, and vLLM takes `--a.b`."""
+    return [(flag.partition(".")[0].replace("_", "-"), "".join(values[:1])) for flag, values in flags_in(arguments)]
