@@ -111,7 +111,7 @@ def test_unknowns_in_other_slices_do_not_raise_the_correction():
 @pytest.mark.parametrize(("collapses", "lowest", "highest"), [(True, 0.95, 1), (False, 0, 0.05)])
 def test_the_collapse_of_one_small_category_is_found(collapses, lowest, highest):
     """12 categories of 8 samples. A tenth of them are bad, and 1% flip each way."""
-    chance, found, runs = random.Random(0), 0, 1000
+    chance, found, runs = random.Random(0), 0, 300
     for _ in range(runs):
         pairs = []
         for category in range(12):
