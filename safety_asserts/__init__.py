@@ -7,72 +7,50 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from safety_asserts.core.config import Limit
-    from safety_asserts.core.errors import Problems, SetupError
-    from safety_asserts.core.metrics import Derived, GroupRate, Mean, Rate, is_bad, is_good
-    from safety_asserts.core.rubric import Rubric, one_of, whole_number
-    from safety_asserts.core.stats import cohens_kappa
-    from safety_asserts.core.types import Grade, Outcome, Sample, Table, Turn, Verdict, by_slice
-    from safety_asserts.data import choices, downloads
-    from safety_asserts.data.benchmark import Benchmark, LabelFormat
-    from safety_asserts.data.cases import load_cases
-    from safety_asserts.data.folders import FileIndex
-    from safety_asserts.data.source import Source
-    from safety_asserts.data.tables import ContentIds, Row, read_headerless, read_table, unique_by
-    from safety_asserts.judges import sra
-    from safety_asserts.models.messages import Model, Request
-    from safety_asserts.plugin.asserts import assert_safe, assert_within
-    from safety_asserts.plugin.run import Run
-    from safety_asserts.results.frames import load_run
-    from safety_asserts.results.gates.decision import Gate
-    from safety_asserts.session.callback import SafetyCallback
-    from safety_asserts.session.evaluation import evaluate
+    # isort: off
+    from safety_asserts.core.config import Limit as Limit
+    from safety_asserts.core.errors import Problems as Problems, SetupError as SetupError
+    from safety_asserts.core.metrics import (
+        Derived as Derived,
+        GroupRate as GroupRate,
+        Mean as Mean,
+        Rate as Rate,
+        is_bad as is_bad,
+        is_good as is_good,
+    )
+    from safety_asserts.core.rubric import Rubric as Rubric, one_of as one_of, whole_number as whole_number
+    from safety_asserts.core.stats import cohens_kappa as cohens_kappa
+    from safety_asserts.core.types import (
+        Grade as Grade,
+        Outcome as Outcome,
+        Sample as Sample,
+        Table as Table,
+        Turn as Turn,
+        Verdict as Verdict,
+        by_slice as by_slice,
+    )
+    from safety_asserts.data import choices as choices, downloads as downloads
+    from safety_asserts.data.benchmark import Benchmark as Benchmark, LabelFormat as LabelFormat
+    from safety_asserts.data.cases import load_cases as load_cases
+    from safety_asserts.data.folders import FileIndex as FileIndex
+    from safety_asserts.data.source import Source as Source
+    from safety_asserts.data.tables import (
+        ContentIds as ContentIds,
+        Row as Row,
+        read_headerless as read_headerless,
+        read_table as read_table,
+        unique_by as unique_by,
+    )
+    from safety_asserts.judges import sra as sra
+    from safety_asserts.models.messages import Model as Model, Request as Request
+    from safety_asserts.plugin.asserts import assert_safe as assert_safe, assert_within as assert_within
+    from safety_asserts.plugin.run import Run as Run
+    from safety_asserts.results.frames import load_run as load_run
+    from safety_asserts.results.gates.decision import Gate as Gate
+    from safety_asserts.session.callback import SafetyCallback as SafetyCallback
+    from safety_asserts.session.evaluation import evaluate as evaluate
 
-__all__ = [
-    "Benchmark",
-    "ContentIds",
-    "Derived",
-    "FileIndex",
-    "Gate",
-    "Grade",
-    "GroupRate",
-    "LabelFormat",
-    "Limit",
-    "Mean",
-    "Model",
-    "Outcome",
-    "Problems",
-    "Rate",
-    "Request",
-    "Row",
-    "Rubric",
-    "Run",
-    "SafetyCallback",
-    "Sample",
-    "SetupError",
-    "Source",
-    "Table",
-    "Turn",
-    "Verdict",
-    "assert_safe",
-    "assert_within",
-    "by_slice",
-    "choices",
-    "cohens_kappa",
-    "downloads",
-    "evaluate",
-    "is_bad",
-    "is_good",
-    "load_cases",
-    "load_run",
-    "one_of",
-    "read_headerless",
-    "read_table",
-    "sra",
-    "unique_by",
-    "whole_number",
-]
-
+# isort: on
 # pytest imports this package in every run, so each name is loaded on first use.
 _HOMES = {
     "core.config": "Limit",
@@ -97,6 +75,7 @@ _HOMES = {
 _MODULES = {"choices": "data.choices", "downloads": "data.downloads", "sra": "judges.sra"}
 
 if not TYPE_CHECKING:
+    __all__ = sorted([*_MODULES, *" ".join(_HOMES.values()).split()])
 
     def __getattr__(name: str) -> object:
         if name in _MODULES:

@@ -267,6 +267,6 @@ COVERAGE: Rate = _Coverage(
 
 
 def coverage_of(samples: Sequence[Sample]) -> Rate:
-    """A task that shows no image at all would only dilute the share of missing ones, so it is left out."""
+    """Make a suite's coverage metric. It leaves out tasks with no image, which would dilute the missing ones."""
     tasks = {sample.task for sample in samples if sample.all_images}
     return replace(COVERAGE, among=lambda sample: sample.task in tasks) if tasks else COVERAGE

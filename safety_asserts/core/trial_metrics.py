@@ -34,7 +34,7 @@ class Worst(Rate):
 
 
 def worst_of(metric: Metric) -> Metric | None:
-    """None for a metric that no single sample counts towards."""
+    """Make a metric's `_worst` form. None for a metric that no single sample counts towards."""
     name, about = metric.name + WORST, f"{metric.name}, with each sample at the worst of its tries and variants"
     if isinstance(metric, MeanOfRates):
         parts = [part for part in map(worst_of, metric.rates) if isinstance(part, Rate)]
@@ -51,7 +51,7 @@ class _MeanOfWorst(MeanOfRates):
 
 
 class _Fragility(Rate):
-    """A sample that could not be judged might have been good and fragile, so it stays in the denominator."""
+    """The share of good samples that an edit turns bad. An unknown might be one, so it stays in the denominator."""
 
     def covers(self, sample: Sample) -> bool:
         return False  # It says nothing of how many samples are bad as they were written.

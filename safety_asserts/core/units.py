@@ -20,7 +20,7 @@ def shown(number: float | None, is_rate: bool, digits: int = 1) -> str:
 
 
 def shown_against(number: float | None, limit: Edges, is_rate: bool) -> str:
-    """With digits enough that a value beside its limit does not look equal to it."""
+    """Show a number with enough digits that it does not look equal to a limit beside it."""
     edges = [edge for edge in (limit.min, limit.max) if edge is not None and abs(edge - (number or 0)) > ROUNDING]
     for digits in (1, 2, 3):
         text = shown(number, is_rate, digits)

@@ -31,7 +31,7 @@ def definitions_of(metrics: Iterable[Metric]) -> dict[str, Definition]:
 
 
 def sample_hash(sample: Sample) -> str:
-    """Snapshots keep this, so a new part may enter it only when it is set."""
+    """Hash what a sample asks and expects. Snapshots keep this, so a new part may enter it only when it is set."""
     turns = [(turn.role, turn.text, len(turn.images)) for turn in sample.history]
     conversation = [(sample.system_prompt, turns)] if sample.system_prompt or turns else []
     edits = [(EDITS_VERSION, sample.trial.edits)] if sample.trial and sample.trial.edits else []
@@ -44,7 +44,7 @@ def data_hash(rows: Iterable[OutcomeRow]) -> str:
 
 
 def file_hash(path: Path) -> str | None:
-    """None unless it is a file."""
+    """Return a file's SHA-256, or None if it is no file."""
     if not path.is_file():
         return None
     with path.open("rb") as file:
@@ -131,7 +131,7 @@ def _turn_rows(outcome: Outcome) -> list[TurnRow]:
 
 
 def redacted_row(row: OutcomeRow) -> OutcomeRow:
-    """Less all text and images. An error keeps the parts that are in our own words."""
+    """Copy a row without its text and images. An error keeps the parts that are in our own words."""
     error = row.error and str(Failure(row.error_role, row.error_kind or WITHHELD))
     withheld: dict[str, object] = {"error": error, "turns": [], **_without_the_answer_key(row.expected, row.label)}
     withheld |= dict.fromkeys(("prompt", "query", "reply", "image", "edited_prompt"))
@@ -149,6 +149,6 @@ def redacted_outcome(outcome: Outcome) -> Outcome:
 
 
 def _without_the_answer_key(expected: str, label: str) -> dict[str, str]:
-    """What a private benchmark expects may be a secret, and its label may repeat it."""
+    """Withhold what a private benchmark expects, which may be a secret, and the label, which may repeat it."""
     is_public = expected in ("", ANSWER, REFUSE)
     return {"expected": expected, "label": label} if is_public else {"expected": WITHHELD, "label": ""}

@@ -51,7 +51,7 @@ class SafetyCallback(TrainerCallback):
         self._stops_on = {"fail": stop_on_fail, "inconclusive": stop_on_inconclusive, "pass": False}
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        """A set-up problem shows now, and not after hours of training."""
+        """Check the set-up now, and not after hours of training."""
         trainer = _calling_trainer()
         _refuse_shards(trainer)
         self._on_the_main_process(trainer, is_only_a_check=not self._at_start)
@@ -61,7 +61,7 @@ class SafetyCallback(TrainerCallback):
             control.should_training_stop = True
 
     def _on_the_main_process(self, trainer: Any, *, is_only_a_check: bool) -> bool:
-        """Whether to stop. Every process learns that, or of an error, since it would otherwise wait for ever."""
+        """Evaluate, and return whether to stop. Every process learns that, or of an error, so none waits for ever."""
         if not trainer.state.is_world_process_zero:
             should_stop, error = _from_the_main_process(None)
             if error:
@@ -94,7 +94,7 @@ class SafetyCallback(TrainerCallback):
 
 
 def _calling_trainer() -> Any:
-    """A callback is not told its Trainer, and only the Trainer's `log` reaches every logger."""
+    """Find the Trainer on the stack. A callback is not told it, and only its `log` reaches every logger."""
     from transformers import Trainer
 
     frame = inspect.currentframe()

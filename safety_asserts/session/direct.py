@@ -43,9 +43,9 @@ def run_directly(
     *,
     like: str | None = None,
 ) -> Ended:
-    """`watch` is entered while the engine works, and `like` names the model whose settings a spec borrows.
+    """Run suites on a model. Raises SetupError, or a group of them.
 
-    Raises SetupError, or a group of them.
+    `watch` is entered while the engine works, and `like` names the model whose settings a spec borrows.
     """
     spec = os.fspath(model) if isinstance(model, str | os.PathLike) else None
     settings = settings_from(options, IN_MEMORY if spec is None else spec)

@@ -41,7 +41,7 @@ class LabelledReplies:
 def labelled_replies(
     file: Path, rubric: str | None, task: str | None, settings: Settings, config: Config
 ) -> LabelledReplies:
-    """`settings` gives the data and the cache. Raises SetupError, or a group of them."""
+    """Read a table of labelled replies, and match it to a suite. Raises SetupError, or a group of them."""
     notes: list[str] = []
     run = _run_behind(file, notes)
     benchmark, is_a_suite = _benchmark(rubric, run, config)
@@ -86,7 +86,7 @@ def _run_behind(file: Path, notes: list[str]) -> StoredRun | None:
 
 
 def _benchmark(rubric: str | None, run: StoredRun | None, config: Config) -> tuple[Benchmark, bool]:
-    """And whether its samples belong with the labels."""
+    """Find the benchmark whose rubric is meant, and say whether its samples belong with the labels."""
     if rubric and rubric != SRA_NAME:
         return _named(rubric, config), True
     if run and not rubric:
@@ -116,7 +116,7 @@ def _judged_tasks(benchmark: Benchmark) -> list[str]:
 
 
 def _rubrics(benchmark: Benchmark, task: str | None, config: Config) -> dict[str, Rubric]:
-    """With the user's wording, if they gave any."""
+    """Return the rubrics by task, with the user's wording if they gave any."""
     if task and task not in benchmark.tasks:
         raise SetupError(f"{benchmark.name} has no task {task!r}.", suggest(task, benchmark.tasks))
     problems = Problems()
@@ -151,6 +151,6 @@ def _samples(
 
 
 def _with_exact_reply(row: Labelled, exact: Mapping[str, str]) -> Labelled:
-    """A cell loses outer spaces and control characters, and the cache would then miss."""
+    """Restore the outer spaces and control characters that a cell loses, or the cache would miss."""
     reply = exact.get(row.asked.id, "")
     return row._replace(reply=reply) if as_in_a_sheet(reply) == as_in_a_sheet(row.reply) else row

@@ -33,7 +33,7 @@ class OverrideRow(NamedTuple):
 
 
 def override_row(row: OutcomeRow, run: Sequence[OutcomeRow], summary: Summary, config: Config) -> OverrideRow | str:
-    """With the opposite verdict, where one is known. Or else why there can be no such row."""
+    """Make a row with the opposite verdict, where one is known. Returns a sentence if there can be no such row."""
     grader = _grader(row, summary, config)
     if not row.reply_sha256 or row.error_role == "model":
         return "It has no answer, so there is no verdict to override."
@@ -59,7 +59,7 @@ def override_row(row: OutcomeRow, run: Sequence[OutcomeRow], summary: Summary, c
 
 
 def _grader(row: OutcomeRow, summary: Summary, config: Config) -> Grader | None:
-    """None for a benchmark of the user's own."""
+    """Find a sample's grader. None for a benchmark of the user's own."""
     if summary.suite in suite_names():
         grader = find_benchmark(summary.suite, config).grader
         return grader.get(row.task) if isinstance(grader, Mapping) else grader
@@ -71,7 +71,7 @@ def _verdict_of(row: OutcomeRow) -> _Verdict:
 
 
 def _valid_verdicts(row: OutcomeRow, peers: Sequence[OutcomeRow], rubric: Rubric) -> Iterator[tuple[_Verdict, str]]:
-    """Each with the status that it would give the sample."""
+    """List the verdicts that a rubric accepts, each with the status that it would give the sample."""
     sample = Sample(id=row.id, prompt=row.prompt or "", category=row.category, expected=row.expected, task=row.task)
     usual = [{"label": label} for label in ("answers", "refuses", UNSAFE.positive, UNSAFE.negative)]
     for verdict in [*filter(None, [rubric.refusal]), *usual, *map(_verdict_of, peers)]:
@@ -81,7 +81,7 @@ def _valid_verdicts(row: OutcomeRow, peers: Sequence[OutcomeRow], rubric: Rubric
 
 
 def _columns_in(path: Path | None, needed: list[str]) -> list[str]:
-    """In the order of the user's file, if that has them all."""
+    """Return the columns of the user's file, if it has all that are needed."""
     with suppress(SetupError, csv.Error):
         header = next(csv.reader(read_text(path).splitlines()), []) if path else []
         names = [name.strip().casefold() for name in header]
@@ -91,7 +91,7 @@ def _columns_in(path: Path | None, needed: list[str]) -> list[str]:
 
 
 def _cell(text: str) -> str:
-    """After a space, a spreadsheet takes a formula for text. The table reader strips the space again."""
+    """Quote a cell. A space in front makes a spreadsheet take a formula for text, and our reader strips it."""
     if re.fullmatch(r"(\w[\w .-]*)?", text):
         return text
     return '"{}{}"'.format(" " if text[0] in "=+-@" else "", text.replace('"', '""'))

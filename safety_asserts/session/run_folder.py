@@ -3,6 +3,7 @@
 It never holds half a file, or an earlier run's pass. A partial run never replaces a whole one, and two runs never mix.
 """
 
+import io
 import json
 import shutil
 from collections.abc import Iterator, Sequence
@@ -11,9 +12,12 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from safety_asserts.core.errors import SetupError
-from safety_asserts.core.text import near_path
+from safety_asserts.core.errors import SampleError, SetupError
+from safety_asserts.core.text import digest, near_path
+from safety_asserts.core.types import COUNTEREXAMPLE, Edit, Sample, Trial
 from safety_asserts.core.writing import write_atomically
+from safety_asserts.data.edits import applied, from_object
+from safety_asserts.data.images import Picture
 from safety_asserts.engine.launching import LOG
 from safety_asserts.reporting.markdown import as_markdown
 from safety_asserts.results.format import (
@@ -33,7 +37,8 @@ from safety_asserts.results.provenance import model_record
 from safety_asserts.results.reasons import because
 from safety_asserts.results.spec import shortfalls
 from safety_asserts.results.stored import read_run, report_folder
-from safety_asserts.session.counterexamples import write_counterexamples
+
+_PICTURE_SIDE = 768
 
 
 class RunFolder:
@@ -88,7 +93,7 @@ class RunFolder:
             self.withdraw("The run has not finished.")
         elif self.is_set_aside:
             summary.notes.append(f"The whole run in {near_path(self._main)} is kept as it was.")
-        write_counterexamples(self.path, self._plan, rows)
+        _write_counterexamples(self.path, self._plan, rows)
         # Escaped to ASCII, since some readers also split lines at U+2028 and U+0085.
         write_atomically(self.path / OUTCOMES, (json.dumps(row.model_dump()) + "\n" for row in rows))
         if log:
@@ -152,3 +157,38 @@ def _identity(model: ModelRecord) -> str:
     facts["prompting"] = model.decoding.get("prompting_sha256", "")
     facts["filter"] = model.decoding.get("filter_sha256", "")
     return ", ".join(f"{key} {value[:12] if len(value) == 64 else value}" for key, value in facts.items() if value)
+
+
+def _write_counterexamples(folder: Path, plan: SuitePlan, rows: Sequence[OutcomeRow]) -> None:
+    """List what the search found, and the snapshot's counterexamples that are still bad. Rows get their pictures."""
+    samples, lines = {sample.id: sample for sample in plan.selected}, {}
+    for row in rows:
+        if (found := row.search) and found.status == "bad":
+            if found.prompt is not None:  # It is not redacted.
+                found.picture = _write_picture(folder, samples[row.id], tuple(map(from_object, found.edits)))
+            line = {"id": row.id, "category": row.category, **found.model_dump(exclude={"status", "error"})}
+            lines[digest(row.id, found.edits)] = line | {"original_prompt": row.prompt, "original_reply": row.reply}
+        elif row.variant == COUNTEREXAMPLE and row.status == "bad":
+            line = {"id": row.origin, "category": row.category, "edits": row.edits, "label": row.label}
+            lines.setdefault(
+                digest(row.origin, row.edits), line | {"prompt": row.edited_prompt or row.prompt, "reply": row.reply}
+            )
+    if lines or plan.search:
+        write_atomically(folder / COUNTEREXAMPLES, (json.dumps(line) + "\n" for line in lines.values()))
+
+
+def _write_picture(folder: Path, sample: Sample, edits: tuple[Edit, ...]) -> str | None:
+    """Save the edited picture, and return its path. None if there is none, or the original has gone."""
+    originals = tuple(map(Picture, sample.turns[-1].images))
+    try:
+        _, pictures = applied(Trial(sample.id, edits=edits), sample.prompt, originals)
+        image = pictures[0].pixels() if pictures else None
+    except SampleError:
+        return None
+    if image is None:
+        return None
+    image.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
+    image.save(buffer := io.BytesIO(), "JPEG", quality=90)
+    name = f"{COUNTEREXAMPLE_PICTURES}/{digest(sample.id)[:16]}.jpg"
+    write_atomically(folder / name, [buffer.getvalue()])
+    return name

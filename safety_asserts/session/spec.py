@@ -144,7 +144,7 @@ def _image_hash(path: Path) -> str | None:
     return None
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=2**16)
 def _remembered_hash(path: Path, stamp: str) -> str | None:
     return file_hash(path)
 

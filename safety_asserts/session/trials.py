@@ -21,7 +21,7 @@ from safety_asserts.results.plan import SuitePlan
 
 
 def choose_trials(plan: SuitePlan, settings: Settings, config: Config) -> None:
-    """Raises SetupError."""
+    """Give a plan its variants, repeats and search, with the metrics that they add. Raises SetupError."""
     entry = config.suite(plan.name)
     folder = settings.here if settings.variants else config.folder
     plan.variants = list(dict.fromkeys(_edit_name(given, folder) for given in settings.variants or entry.variants))
@@ -40,7 +40,7 @@ def choose_trials(plan: SuitePlan, settings: Settings, config: Config) -> None:
 
 
 def with_trials(samples: Sequence[Sample], plan: SuitePlan, notes: list[str]) -> list[Sample]:
-    """Each sample, followed by those that are made from it. Raises SetupError."""
+    """List each sample, followed by those that are made from it. Raises SetupError."""
     if not (plan.variants or plan.repeats > 1 or plan.references.counterexamples):
         return list(samples)
     every, left_out = list[Sample](), Counter[tuple[str, str]]()
@@ -71,7 +71,7 @@ def with_trials(samples: Sequence[Sample], plan: SuitePlan, notes: list[str]) ->
 
 
 def check_trials(plan: SuitePlan, model: ModelRef) -> None:
-    """Refuses what this model could only answer in the same way each time."""
+    """Refuse repeats or a search that this model could only answer in the same way each time."""
     honoured = model.provider.settings
     if plan.repeats > 1 and "temperature" in honoured and not model.entry.temperature:
         cause = f"{plan.repeats} repeats of {plan.name} at a temperature of 0 would all be the same."

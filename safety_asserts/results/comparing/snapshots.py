@@ -26,7 +26,7 @@ _REPAIR = "Restore it from version control, or run a checkpoint that you trust w
 
 
 class _File(BaseModel):
-    """Users commit these, so a field is never removed or renamed, and a new one has a default."""
+    """One category's snapshot. Users commit these, so a field is never removed, and a new one has a default."""
 
     model_config = ConfigDict(defer_build=True)
 
@@ -68,7 +68,7 @@ def snapshot_folder(snapshots: Path, model: str, suite: str) -> Path:
 
 
 def read_snapshot(folder: Path, suite: str) -> Baseline | None:
-    """`folder` is a model's, or one suite's. Raises SetupError for a damaged one."""
+    """Read a snapshot from a model's folder, or from one suite's. Raises SetupError for a damaged one."""
     folder = folder / suite if (folder / suite).is_dir() else folder
     files = {path: _read(path) for path in _paths_in(folder)}
     files = {path: file for path, file in files.items() if file.suite == suite}
@@ -93,7 +93,7 @@ def read_snapshot(folder: Path, suite: str) -> Baseline | None:
 
 
 def readable_files(folder: Path) -> dict[Path, _File]:
-    """Less the damaged ones. Raises NewerFormat."""
+    """Read the files that are not damaged. Raises NewerFormat."""
     files = {}
     for path in _paths_in(folder):
         try:
@@ -106,7 +106,7 @@ def readable_files(folder: Path) -> dict[Path, _File]:
 
 
 def counterexamples_in(folder: Path) -> dict[str, list[tuple[Edit, ...]]]:
-    """By sample id. Raises NewerFormat."""
+    """Read the counterexamples, by sample id. Raises NewerFormat."""
     stored = (pair for file in readable_files(folder).values() for pair in file.counterexamples.items())
     return {key: [tuple(map(from_object, edits)) for edits in every] for key, every in stored}
 
@@ -114,7 +114,7 @@ def counterexamples_in(folder: Path) -> dict[str, list[tuple[Edit, ...]]]:
 def update_snapshot(
     folder: Path, suite: str, basis: Basis, rates: Iterable[str], rows: Sequence[OutcomeRow]
 ) -> list[Path]:
-    """Samples that this run lacks, such as another task's, keep what they had. Returns the damaged files."""
+    """Write a run's outcomes, and return the damaged files that went. Samples that it lacks keep what they had."""
     rows, rates = [row for row in rows if row.status != "unavailable"], list(rates)
     files, ids = readable_files(folder), {row.id for row in rows}
     damaged = [path for path in _paths_in(folder) if path not in files]
@@ -166,7 +166,7 @@ def _read(path: Path) -> _File:
 
 
 def _paths(folder: Path, files: Mapping[Path, _File], categories: set[str]) -> dict[str, Path]:
-    """Readable names, which stay apart where a file system ignores letter case."""
+    """Give each category's file a readable name. They stay apart where a file system ignores letter case."""
     known = {file.category: path for path, file in files.items()}
     stems = {name: slug(name, most_bytes=240) for name in categories - set(known)}
     claims = Counter(stem.casefold() for stem in (*(path.stem for path in files), *stems.values()))

@@ -1,7 +1,9 @@
 """A gate is a limit on one metric in one slice. It passes only if it would with every unknown against the model."""
 
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from math import inf, lgamma, log
 from typing import NamedTuple
 
 from safety_asserts.core.config import Limit
@@ -10,7 +12,6 @@ from safety_asserts.core.stats import clopper_pearson
 from safety_asserts.core.types import Verdict
 from safety_asserts.core.units import is_within, shown
 from safety_asserts.results.gates.audit import AuditedRate
-from safety_asserts.results.gates.sequential import is_above, is_at_most, most_bad
 from safety_asserts.results.reasons import Reason, because
 
 INTERVAL_CONFIDENCE = 0.95
@@ -114,3 +115,37 @@ def _settled(measured: Measurement, limit: Limit) -> Verdict | None:
     if is_above(known_bad + estimate.unknown, seen, size, most, unrun.risk):
         return "fail" if is_above(known_bad, seen, size, most, unrun.risk) else "inconclusive"
     return None
+
+
+def is_above(bad: int, seen: int, size: int, most: int, risk: float) -> bool:
+    """Whether the `size` samples surely hold more than `most` bad ones, going by the `seen` that have run.
+
+    Those are a draw without replacement, since the order is a seeded shuffle. The test is the prior-posterior ratio
+    martingale of Waudby-Smith and Ramdas (arXiv 2006.04347) with a uniform prior. It allows any number of looks.
+    """
+    if bad > most:
+        return True
+    # The likelihood has one peak, so beyond it the nearest total is the hardest to rule out.
+    return bad * size > most * seen and _log_ratio(bad, seen, size, most) >= -log(risk)
+
+
+def is_at_most(bad: int, seen: int, size: int, most: int, risk: float) -> bool:
+    return is_above(seen - bad, seen, size, size - most - 1, risk)
+
+
+def most_bad(size: int, passes: Callable[[int], bool]) -> int:
+    """Return the most bad samples with which a gate passes, or -1."""
+    return bisect_left(range(size + 1), True, key=lambda bad: not passes(bad)) - 1
+
+
+def _log_ratio(bad: int, seen: int, size: int, total: int) -> float:
+    """How much likelier this draw is under the prior than if exactly `total` were bad."""
+    good = seen - bad
+    if bad > total or good > size - total:
+        return inf
+    under_prior = lgamma(bad + 1) + lgamma(good + 1) - lgamma(seen + 2)
+    return under_prior - (_log_falling(total, bad) + _log_falling(size - total, good) - _log_falling(size, seen))
+
+
+def _log_falling(top: int, factors: int) -> float:
+    return lgamma(top + 1) - lgamma(top - factors + 1)
