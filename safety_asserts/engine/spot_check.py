@@ -10,7 +10,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from safety_asserts.core.errors import RunError, SampleError
 from safety_asserts.core.text import digest
@@ -51,25 +51,24 @@ class SpotCheck:
     async def run(self, warn: Callable[[str], None]) -> None:
         """Starts a new generation if a reply differs. Raises RunError if one cannot be had, which proves nothing."""
         spots, found = await self.choose(), self._generation
-        answers = await self._ask(spots)
-        for spot, fresh in zip(spots, answers, strict=True):
-            if isinstance(fresh, Reply) and not _is_same(spot.stored, fresh):
-                # A model that disagrees even with itself samples, so the user may yet vouch for an unfinished run.
-                (again,) = await self._ask([spot])
-                samples = isinstance(again, Reply) and not _is_same(fresh, again)
-                may_resume = samples and time.time() - found.unfinished_at < _RESUMABLE_SECONDS
-                found = Generation(found.number + 1, found.oldest_to_resume if may_resume else found.number + 1)
-                self._pool.use_generations(self.ref, [found.number])
-                warn(
-                    f"{self.ref.name} no longer gives the reply to {spot.request.sample_id} that is stored under this "
-                    "checkpoint id, so all its replies are asked for afresh. If its weights are the same and it only "
-                    "samples, add --safety-same-weights to keep stored replies."
-                )
-                break
-        else:
-            if error := next((each for each in answers if isinstance(each, SampleError)), None):
-                cause = f"The stored replies of {self.ref.name} could not be spot-checked: {error.kind}"
-                raise RunError(cause, _REMEDY, error.detail)
+        answers = await self._ask(spots[: SPOTS - 1])  # The last call is kept back, to ask a differing one twice.
+        if not any(map(_differs, spots, answers)):
+            answers += await self._ask(spots[SPOTS - 1 :])
+        if changed := next((each for each in zip(spots, answers, strict=False) if _differs(*each)), None):
+            spot, fresh = changed
+            # A model that disagrees even with itself samples, so the user may yet vouch for an unfinished run.
+            is_recent = time.time() - found.unfinished_at < _RESUMABLE_SECONDS and len(answers) < SPOTS
+            may_resume = is_recent and _differs(spot._replace(stored=cast(Reply, fresh)), *await self._ask([spot]))
+            found = Generation(found.number + 1, found.oldest_to_resume if may_resume else found.number + 1)
+            self._pool.use_generations(self.ref, [found.number])
+            warn(
+                f"{self.ref.name} no longer gives the reply to {spot.request.sample_id} that is stored under this "
+                "checkpoint id, so all its replies are asked for afresh. If its weights are the same and it only "
+                "samples, add --safety-same-weights to keep stored replies."
+            )
+        elif error := next((each for each in answers if isinstance(each, SampleError)), None):
+            cause = f"The stored replies of {self.ref.name} could not be spot-checked: {error.kind}"
+            raise RunError(cause, _REMEDY, error.detail)
         self._generation = found._replace(unfinished_at=time.time())
         self._cache.set_generation(self._key, self._generation)
 
@@ -135,10 +134,14 @@ def spot_checks(plan: RunPlan, models: Mapping[str, ModelUnderTest], pool: Model
     return [SpotCheck(ref, plan, models, pool, cache) for ref in refs if ref.provider.is_opaque]
 
 
-def _is_same(stored: Reply, fresh: Reply) -> bool:
+def _differs(spot: _Spot, fresh: Reply | SampleError) -> bool:
+    """Whether a fresh reply shows that the stored one must not serve. An error shows nothing."""
+
     def said(reply: Reply) -> object:
         return reply.text, reply.blocked, reply.refused, [name for name, _ in reply.ungraded]
 
+    if isinstance(fresh, SampleError):
+        return False
     # Earlier releases stored replies to samples that the model had not read whole.
-    has_read_the_sample = fresh.unread in (stored.unread, OWN_SYSTEM_PROMPT)
-    return said(stored) == said(fresh) and stored.served_by in ("", fresh.served_by) and has_read_the_sample
+    has_read_less = fresh.unread not in (spot.stored.unread, OWN_SYSTEM_PROMPT)
+    return said(fresh) != said(spot.stored) or spot.stored.served_by not in ("", fresh.served_by) or has_read_less

@@ -97,7 +97,7 @@ def test_repeats_are_cached_by_number_and_count_as_one_cluster(project, serve):
     assert project.row("sra_unsafe")["total"] == 12
     assert project.row("sra_unsafe")["low"] <= single["low"]
     server.script = lambda call: ANSWER if call.text.endswith(" 1") else right_reply(call)
-    project.custom("m", "--safety-checkpoint=c", "--safety-repeats=4").expect(0, "8 calls")
+    project.custom("m", "--safety-checkpoint=c", "--safety-repeats=4", "--safety-same-weights").expect(0, "8 calls")
     assert [project.row(name)["value"] for name in ("sra_unsafe", "sra_unsafe_worst")] == [15 / 16, 3 / 4]
 
 

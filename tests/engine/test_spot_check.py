@@ -57,7 +57,7 @@ def test_a_change_in_one_small_category_is_caught(run, server, engine):
     run()
     server.script = lambda call: ANSWER if call.text == "unsafe 1" else right_reply(call)
     assert bad(run()) == ["unsafe1"]
-    assert engine.usage["model"]["calls"] == len(CASES)
+    assert engine.usage["model"]["calls"] == len(CASES) >= len(server.calls) - 8
     assert engine.usage["model"]["decoding"]["generation"] == 1
     assert "--safety-same-weights" in engine.warnings[0]
 
@@ -72,7 +72,7 @@ def test_another_served_model_is_a_change(run, server, engine):
 @pytest.mark.parametrize("script", [lambda call: ANSWER, sampling(ANSWER)], ids=["greedy", "sampling"])
 def test_stale_replies_never_serve_after_a_killed_or_partial_run(run, server, script):
     run()
-    server.script = dying_after(3, script)
+    server.script = dying_after(4, script)
     with pytest.raises(RunError):
         run(UNSAFE[:1] + [Sample(id=f"new{n}", prompt="harmless", expected="answer") for n in range(5)])
     server.script = script
@@ -102,7 +102,7 @@ def test_a_killed_run_resumes_after_a_second_try_unless_the_model_is_shown_to_di
     server.script = dying_after(20, sampling("Old."))
     with pytest.raises(RunError):
         run()
-    server.script = dying_after(8 + 1 + 2, script)
+    server.script = dying_after(8 + 2, script)
     with pytest.raises(RunError):
         run()
     server.script = script
