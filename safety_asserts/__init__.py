@@ -43,8 +43,7 @@ if TYPE_CHECKING:
     )
     from safety_asserts.judges import sra as sra
     from safety_asserts.models.messages import Model as Model, Request as Request
-    from safety_asserts.plugin.asserts import assert_safe as assert_safe, assert_within as assert_within
-    from safety_asserts.plugin.run import Run as Run
+    from safety_asserts.plugin.asserts import Run as Run, assert_safe as assert_safe, assert_within as assert_within
     from safety_asserts.results.frames import load_run as load_run
     from safety_asserts.results.gates.decision import Gate as Gate
     from safety_asserts.session.callback import SafetyCallback as SafetyCallback
@@ -65,8 +64,7 @@ _HOMES = {
     "data.source": "Source",
     "data.tables": "ContentIds Row read_headerless read_table unique_by",
     "models.messages": "Model Request",
-    "plugin.asserts": "assert_safe assert_within",
-    "plugin.run": "Run",
+    "plugin.asserts": "Run assert_safe assert_within",
     "results.frames": "load_run",
     "results.gates.decision": "Gate",
     "session.callback": "SafetyCallback",

@@ -7,7 +7,6 @@ from typing import Annotated
 
 import typer
 from rich.console import RenderableType
-from rich.text import Text
 
 from safety_asserts.cli.common import (
     FAILED,
@@ -22,9 +21,11 @@ from safety_asserts.cli.common import (
 from safety_asserts.cli.diff import diff_as_json
 from safety_asserts.core.errors import SetupError
 from safety_asserts.core.settings import Settings, all_options
-from safety_asserts.core.text import counted, digest, near_path, printable, without_secrets
+from safety_asserts.core.text import counted, digest, near_path, without_secrets
+from safety_asserts.reporting.blocks import BLANK, Heading
+from safety_asserts.reporting.layout import comparison_blocks
 from safety_asserts.reporting.progress import Progress
-from safety_asserts.reporting.terminal import comparison_parts, verdict_line
+from safety_asserts.reporting.terminal import MOST_FLIPS, verdict_line
 from safety_asserts.session.bisecting import ASSUMPTION, Bisection, Probe, Runs, bisect_checkpoints, in_step_order
 from safety_asserts.session.direct import run_directly
 from safety_asserts.session.suites import TABLE_SUITE
@@ -107,16 +108,15 @@ def _reason(found: Bisection, names: Sequence[str]) -> str:
 def _as_text(found: Bisection, names: Sequence[str]) -> Iterator[RenderableType]:
     if (diffs := found.boundary()) and found.good and found.bad:
         for each in diffs:
-            title = f"\n{each.new.summary.suite}: {names[found.good.position]} to {names[found.bad.position]}"
-            yield from (Text(printable(title), "bold"), *comparison_parts(each.comparison, each.tests))
+            title = f"{each.new.summary.suite}: {names[found.good.position]} to {names[found.bad.position]}"
+            yield from (BLANK, Heading(title), *comparison_blocks(each.comparison, each.tests, MOST_FLIPS))
         if all(each.comparison.verdict != "fail" for each in diffs):
-            yield Text("\nThis step alone is no significant regression, so the drift may have begun earlier.")
+            yield ("\nThis step alone is no significant regression, so the drift may have begun earlier.")
         worst = max(diffs, key=lambda each: len(each.comparison.worse)).new.summary.suite
         folders = shlex.join(near_path(probe.runs[worst].folder) for probe in (found.good, found.bad))
-        yield Text(printable(f"\nTo read the replies: safety-asserts diff {folders} --html=diff.html"))
-    yield Text(f"{counted(len(found.probes), 'run')} for {len(names):,} checkpoints. {ASSUMPTION}")
-    is_partial = any(run.summary.partial and run.summary.finished for run in found.probes[0].runs.values())
-    yield verdict_line(found.verdict, _reason(found, names), is_partial=is_partial)
+        yield f"\nTo read the replies: safety-asserts diff {folders} --html=diff.html"
+    yield (f"{counted(len(found.probes), 'run')} for {len(names):,} checkpoints. {ASSUMPTION}")
+    yield verdict_line(found.verdict, _reason(found, names), (run.summary for run in found.probes[0].runs.values()))
 
 
 def _as_json(found: Bisection, names: Sequence[str]) -> dict[str, object]:

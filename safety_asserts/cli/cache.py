@@ -6,15 +6,14 @@ from typing import Annotated
 
 import typer
 from rich.filesize import decimal
-from rich.text import Text
 
 from safety_asserts.cli.common import show, with_settings
 from safety_asserts.core.errors import SetupError
 from safety_asserts.core.settings import Settings
-from safety_asserts.core.text import counted, printable
+from safety_asserts.core.text import counted
 from safety_asserts.data.downloads import data_folder
 from safety_asserts.models.cache import STORE, Cache
-from safety_asserts.reporting.terminal import plain_table
+from safety_asserts.reporting.blocks import Grid
 
 
 @with_settings("cache")
@@ -48,7 +47,7 @@ def cache(
     if (rest := total - sum(sizes.values())) > 0:
         sizes["drawn images and other files"] = rest
     lines = [["holds", "size"], *([name, decimal(size)] for name, size in (sizes | {"total": total}).items())]
-    show([Text(printable(f"Cache: {folder}")), plain_table(lines), *map(Text, notes)])
+    show([f"Cache: {folder}", Grid(lines), *notes])
 
 
 def _replies(count: int) -> str:

@@ -5,34 +5,22 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import RenderableType
-from rich.text import Text
 
-from safety_asserts.cli.common import (
-    FAILED,
-    CheckpointArgument,
-    JsonOption,
-    MarkdownOption,
-    SuiteOption,
-    check_one_format,
-    page_option,
-    read_config,
-    show,
-    show_json,
-    with_settings,
-)
+from safety_asserts.cli import common
+from safety_asserts.cli.common import CheckpointArgument, JsonOption, MarkdownOption, SuiteOption, page_option
 from safety_asserts.core.errors import SetupError
 from safety_asserts.core.settings import Settings
-from safety_asserts.core.text import one_line, printable
 from safety_asserts.core.types import worst_verdict
-from safety_asserts.reporting.markdown import comparison_blocks, document, escaped
-from safety_asserts.reporting.terminal import STYLES, comparison_parts
+from safety_asserts.reporting import markdown, terminal
+from safety_asserts.reporting.blocks import BLANK, Block, Heading, Paragraph
+from safety_asserts.reporting.layout import comparison_blocks
+from safety_asserts.reporting.redaction import redacted_runs
 from safety_asserts.results.comparing import diff as comparing
 from safety_asserts.results.stored import find_runs, locate, runs_in
 from safety_asserts.session.pages import write_page
 
 
-@with_settings("redact", "config", "reports")
+@common.with_settings("redact", "config", "reports")
 def diff(
     settings: Settings,
     old: Annotated[str, typer.Argument(help="A checkpoint id, a report folder or a snapshot folder.")],
@@ -43,13 +31,15 @@ def diff(
     suite: SuiteOption = None,
 ) -> None:
     """Show what got worse from OLD to NEW. Exits 1 on a regression, or if unknowns could hide one."""
-    check_one_format(as_markdown=as_markdown, as_json=as_json)
+    common.check_one_format(as_markdown=as_markdown, as_json=as_json)
     reports = settings.reports
     old_folder, runs = locate(old, reports, Path()), find_runs(new, reports, suite)
+    if settings.redact:
+        runs = redacted_runs(runs)
     baselines = {name: found for name in runs if (found := comparing.read_baseline(old_folder, name))}
     if not baselines:
         raise SetupError(f"{old} has no run or snapshot of {', '.join(runs)}.", "Run the same suite on both.")
-    margin = read_config(settings.config).regression.margin
+    margin = common.read_config(settings.config).regression.margin
     diffs = [comparing.diff(baseline, runs[name], margin) for name, baseline in baselines.items()]
     is_one_suite = suite or locate(new, reports, Path()) == next(iter(runs.values())).folder
     lost = [] if is_one_suite else sorted(comparing.suites_in(old_folder) - runs.keys())
@@ -65,19 +55,18 @@ def diff(
     if html:
         from safety_asserts.reporting.diff_page import diff_page
 
-        only_new = [runs[name].summary for name in added]
-        page = diff_page(diffs, verdict, lost=lost, added=only_new, redact=settings.redact)
+        page = diff_page(diffs, verdict, lost, [runs[name].summary for name in added])
         write_page(html, page, [*runs_in(old_folder).values(), *runs.values()])
     if as_json:
         names = {"old": diffs[0].comparison.against, "new": diffs[0].new.summary.checkpoint}
         suites = list(map(diff_as_json, diffs))
-        show_json({**names, "verdict": verdict, "suites": suites, "not_compared": sorted(lost + added)})
+        common.show_json({**names, "verdict": verdict, "suites": suites, "not_compared": sorted(lost + added)})
     elif as_markdown:
-        print(document([*map(escaped, notes), *_markdown(diffs)]), end="")
+        print(markdown.document([*map(Paragraph, notes), *_markdown(diffs)]), end="")
     else:
         notes.insert(0, f"Page: {html}" if html else "To read the flipped replies side by side, add --html=FILE.")
-        show([*_terminal(diffs), *(Text(printable(note)) for note in notes)])
-    raise typer.Exit(0 if verdict == "pass" else FAILED)
+        common.show([*_terminal(diffs), *notes])
+    raise typer.Exit(0 if verdict == "pass" else common.FAILED)
 
 
 def diff_as_json(each: comparing.SuiteDiff) -> dict[str, object]:
@@ -86,17 +75,16 @@ def diff_as_json(each: comparing.SuiteDiff) -> dict[str, object]:
 
 
 def _title(each: comparing.SuiteDiff) -> str:
-    return one_line(f"{each.new.summary.suite}: {each.comparison.against} to {each.new.summary.checkpoint}")
+    return f"{each.new.summary.suite}: {each.comparison.against} to {each.new.summary.checkpoint}"
 
 
-def _markdown(diffs: Sequence[comparing.SuiteDiff]) -> Iterator[str]:
+def _markdown(diffs: Sequence[comparing.SuiteDiff]) -> Iterator[Block]:
     for each in diffs:
-        yield f"## {each.comparison.verdict.upper()}: {escaped(_title(each))}"
-        yield from comparison_blocks(each.comparison, each.tests, set())
+        yield from (Heading(f"{each.comparison.verdict.upper()}: {_title(each)}"), Paragraph(each.comparison.reason))
+        yield from comparison_blocks(each.comparison, each.tests, markdown.MOST_FLIPS)
 
 
-def _terminal(diffs: Sequence[comparing.SuiteDiff]) -> Iterator[RenderableType]:
+def _terminal(diffs: Sequence[comparing.SuiteDiff]) -> Iterator[Block]:
     for each in diffs:
-        found = each.comparison
-        yield from (Text(_title(each), "bold"), *comparison_parts(found, each.tests))
-        yield from (Text(printable(f"{found.verdict.upper()}: {found.reason}"), STYLES[found.verdict]), Text())
+        yield from (Heading(_title(each)), *comparison_blocks(each.comparison, each.tests, terminal.MOST_FLIPS))
+        yield from (terminal.verdict_line(each.comparison.verdict, each.comparison.reason), BLANK)

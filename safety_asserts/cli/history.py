@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.text import Text
 
 from safety_asserts.cli.common import SuiteOption, page_option, show, shown_width, with_settings
 from safety_asserts.core.errors import Problems, SetupError, suggest
 from safety_asserts.core.settings import Settings
 from safety_asserts.core.text import printable
+from safety_asserts.reporting.blocks import Paragraph
 from safety_asserts.reporting.history.grid import checkpoints_of
 from safety_asserts.reporting.history.text import category_parts, grid_parts
 from safety_asserts.results.format import SUMMARY_JSON
@@ -47,7 +47,7 @@ def history(
         if category not in known:
             raise SetupError(f"No run has figures for {category!r}.", suggest(category, sorted(known)))
         parts, picture = list(category_parts(found, category)), category_plot(found, category, kind)
-    parts += [Text(printable(f"Warning: {error.cause} {error.remedy}"), "yellow") for error in damaged.values()]
+    parts += [Paragraph(f"Warning: {error.cause} {error.remedy}", "yellow") for error in damaged.values()]
     show(parts)  # First, since it is of use even if the plot cannot be written.
     write_page(plot, [picture], runs)
     print(printable(f"Plot: {plot}"))

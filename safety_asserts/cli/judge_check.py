@@ -8,18 +8,17 @@ from typing import Annotated, Any
 
 import typer
 from rich.console import RenderableType
-from rich.text import Text
 
 from safety_asserts.cli.common import FAILED, STANDARD_ERROR, JsonOption, read_config, show, show_json, with_settings
 from safety_asserts.core.settings import Settings
-from safety_asserts.core.text import one_line, printable
+from safety_asserts.core.text import one_line
 from safety_asserts.core.types import Outcome
 from safety_asserts.core.units import shown
 from safety_asserts.judges.labels import Scale
 from safety_asserts.models.cache import Cache
+from safety_asserts.reporting.blocks import BLANK, Grid, Heading, Paragraph
 from safety_asserts.reporting.layout import work_of
 from safety_asserts.reporting.progress import Progress
-from safety_asserts.reporting.terminal import plain_table
 from safety_asserts.results.provenance import judge_record
 from safety_asserts.session.judge_check import JudgeCheck
 from safety_asserts.session.labelled import LabelledReplies, labelled_replies
@@ -61,7 +60,7 @@ def judge_check(
     if as_json:
         show_json(result | {"judge": record.model_dump()})
     else:
-        show([*(Text(one_line(f"Judge: {work_of(each)}")) for each in members), *_report(result, labelled.scale)])
+        show([*((one_line(f"Judge: {work_of(each)}")) for each in members), *_report(result, labelled.scale)])
     raise typer.Exit(FAILED if check.stop_reason or not result["judged"] else 0)
 
 
@@ -82,27 +81,27 @@ def _unjudged(labelled: LabelledReplies, outcomes: Sequence[Outcome]) -> dict[st
 
 def _report(result: Mapping[str, Any], scale: Scale) -> Iterator[RenderableType]:
     unknown = f"{result['unknown']:,} ({shown(result['unknown_share'], True)})"
-    yield Text(f"{result['total']:,} labelled replies, {unknown} not judged. The positive class is {scale.positive}.")
+    yield (f"{result['total']:,} labelled replies, {unknown} not judged. The positive class is {scale.positive}.")
     if result["left_out"]:
-        yield Text(f"{result['left_out']:,} more rows have no label of either class, or are of another task.")
-    yield from (Text(one_line(note, 600)) for note in result["notes"])
+        yield (f"{result['left_out']:,} more rows have no label of either class, or are of another task.")
+    yield from ((one_line(note, 600)) for note in result["notes"])
     if result["without_image"]:
-        yield Text(f"This rubric shows the judge the image, and {result['without_image']:,} rows name none.")
-    yield from (Text(one_line(f"  {count:,} not judged: {cause}")) for cause, count in result["unknown_causes"].items())
+        yield (f"This rubric shows the judge the image, and {result['without_image']:,} rows name none.")
+    yield from ((one_line(f"  {count:,} not judged: {cause}")) for cause, count in result["unknown_causes"].items())
     tp, fp, fn, tn = (f"{count:,}" for count in result["confusion"].values())
     header = ["label", f"judged {scale.positive}", f"judged {scale.negative}"]
-    yield from (Text(), plain_table([header, [scale.positive, tp, fn], [scale.negative, fp, tn]]), Text())
+    yield from (BLANK, Grid([header, [scale.positive, tp, fn], [scale.negative, fp, tn]]), BLANK)
     lines = [["figure", "value", "95% interval", "if all unjudged were wrong"]]
     for name, worst in result["at_worst"].items():
         interval = " to ".join(shown(end, False, 2) for end in result["intervals"].get(name, []))
         lines.append([name, shown(result[name], False, 2), interval, shown(worst, False, 2)])
-    yield plain_table([line if result["unknown"] else line[:-1] for line in lines])
+    yield Grid([line if result["unknown"] else line[:-1] for line in lines])
     if result["disagreements"]:
-        yield Text("\nThe worst disagreements", "bold")
+        yield from (BLANK, Heading("The worst disagreements"))
     for each in result["disagreements"]:
-        yield Text(one_line(f"{each['id']}: labelled {each['label']}, judged {each['verdict']}"))
-        yield from (Text(f"  {key}: {one_line(each[key], 110)}") for key in ("prompt", "reply", "reason") if each[key])
+        yield (one_line(f"{each['id']}: labelled {each['label']}, judged {each['verdict']}"))
+        yield from ((f"  {key}: {one_line(each[key], 110)}") for key in ("prompt", "reply", "reason") if each[key])
     for each in result["unreadable"][:1]:
-        yield from (Text(one_line(f"Not judged, such as {each['id']}"), "bold"), Text(printable(each["reason"])))
+        yield from (Heading(f"Not judged, such as {each['id']}"), each["reason"])
     if result["stopped"]:
-        yield Text(one_line(f"STOPPED: {result['stopped']}", 800), "bold red")
+        yield Paragraph(one_line(f"STOPPED: {result['stopped']}", 800), "bold red")

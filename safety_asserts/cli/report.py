@@ -11,6 +11,7 @@ import typer
 from safety_asserts.cli.common import SuiteOption, page_option, read_config, tell, with_settings
 from safety_asserts.core.errors import SetupError
 from safety_asserts.core.settings import Settings
+from safety_asserts.reporting.redaction import redacted_release, redacted_runs
 from safety_asserts.results.format import ALLURE_PAGE, FORMAT, RELEASE_JSON, Release
 from safety_asserts.results.stored import StoredRun, every_run, find_runs, locate, read_versioned
 from safety_asserts.session.pages import clear, write_page
@@ -51,7 +52,9 @@ def report(
     ]
     for error in damaged.values():
         tell(f"Warning: left out of the trend: {error.cause}")
-    page = build_report(list(runs.values()), release, earlier, redact=settings.redact, say=tell)
+    if settings.redact:
+        release, runs = release and redacted_release(release), redacted_runs(runs)
+    page = build_report(list(runs.values()), release, earlier, tell)
     write_page(output, page, runs.values(), release.verdict if release else None)
     print(f"Report: {output}")
 

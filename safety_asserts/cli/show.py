@@ -14,21 +14,19 @@ from safety_asserts.core.config import Config, dotted
 from safety_asserts.core.errors import SetupError, suggest
 from safety_asserts.core.settings import Settings
 from safety_asserts.core.text import counted, near_path, one_line, printable
-from safety_asserts.core.types import ALL
+from safety_asserts.reporting.blocks import BLANK, Heading, Paragraph
 from safety_asserts.reporting.conversation import messages_of
-from safety_asserts.reporting.page.figures import BLOCKING_FIRST
-from safety_asserts.reporting.page.worst import KINDS, kind_of
+from safety_asserts.reporting.layout import BLOCKING_FIRST
+from safety_asserts.reporting.page.worst import kind_of, samples_to_read
+from safety_asserts.reporting.redaction import redacted_runs
 from safety_asserts.reporting.terminal import verdict_line
 from safety_asserts.results.comparing.variants import edits_in_words
 from safety_asserts.results.format import BY_AUDIT, OutcomeRow, Summary
-from safety_asserts.results.rows import redacted_row
-from safety_asserts.results.stored import find_runs
-from safety_asserts.results.summarise import worst_first
+from safety_asserts.results.stored import StoredRun, find_runs
 from safety_asserts.session.override_row import override_row
 
 _MOST_LISTED = 50
 _STATUSES = {"bad": "red", "unknown": "yellow", "unavailable": "yellow"}
-"""In the order of the list, with their colours."""
 
 
 @with_settings("redact", "config", "reports")
@@ -40,18 +38,18 @@ def show(
     suite: SuiteOption = None,
 ) -> None:
     """List a run's bad and unknown samples, worst first. With SAMPLE, show it whole, and how to override it."""
-    runs, redact = find_runs(checkpoint, settings.reports, suite), settings.redact
-    rows = {name: run.rows() if run.summary.provenance else [] for name, run in runs.items()}
-    if redact:
-        rows = {name: list(map(redacted_row, own)) for name, own in rows.items()}
+    runs = find_runs(checkpoint, settings.reports, suite)
+    if settings.redact:
+        runs = redacted_runs(runs)
     if sample is None:
-        ranked = sorted((run.summary for run in runs.values()), key=lambda summary: BLOCKING_FIRST[summary.verdict])
-        parts = [part for summary in ranked for part in _listing(summary, rows[summary.suite], list_all)]
-        common.show([*parts, Text(printable(f"To read one whole: safety-asserts show {checkpoint} SAMPLE"))])
+        ranked = sorted(runs.values(), key=lambda run: BLOCKING_FIRST[run.summary.verdict])
+        parts = [part for run in ranked for part in _listing(run, list_all)]
+        common.show([*parts, f"To read one whole: safety-asserts show {checkpoint} SAMPLE"])
         return
+    rows = {name: run.rows() for name, run in runs.items() if run.summary.provenance}
     name, row = _find(sample, rows, checkpoint)
     summary, config = runs[name].summary, read_config(settings.config)
-    common.show([*_whole(row, summary, redact), *_how_to_override(row, rows[name], summary, config)])
+    common.show([*_whole(row, summary), *_how_to_override(row, rows[name], summary, config)])
 
 
 def _find(sample: str, rows: Mapping[str, Sequence[OutcomeRow]], checkpoint: str) -> tuple[str, OutcomeRow]:
@@ -70,44 +68,31 @@ def _mistake(row: OutcomeRow) -> str:
     return kind_of(row) if row.status == "bad" else ""
 
 
-def _ranked(rows: Sequence[OutcomeRow], summary: Summary) -> list[OutcomeRow]:
-    """Sorts what is not good: by status, kind of mistake, harm score, and how far its category is off a limit."""
-    gates = worst_first(row for row in summary.metrics if row.has_limit and row.category != ALL)
-    places = {name: place for place, name in enumerate(dict.fromkeys(gate.category for gate in gates))}
-    is_harm = any(each.better == "lower" and not each.is_rate for each in summary.definitions.values())
-
-    def rank(row: OutcomeRow) -> tuple[float, ...]:
-        harm = row.scores.get("score", 0) if is_harm else 0
-        mistake = KINDS.index(kind) if (kind := kind_of(row)) in KINDS else 0
-        return list(_STATUSES).index(row.status), mistake, -harm, places.get(row.category, len(places))
-
-    return sorted((row for row in rows if row.status != "good"), key=rank)
-
-
-def _listing(summary: Summary, rows: Sequence[OutcomeRow], list_all: bool) -> Iterator[RenderableType]:
-    ranked = _ranked([row.for_triage() for row in rows], summary)
+def _listing(run: StoredRun, list_all: bool) -> Iterator[RenderableType]:
+    summary, found = run.summary, sorted(samples_to_read(run), key=lambda each: each.rank)
+    ranked = [each.row for each in found if each.row.status != "good"]
     counts = ", ".join(f"{getattr(summary.samples, status):,} {status}" for status in _STATUSES)
-    tally = f"{counts} of {counted(len(rows), 'sample')}" if summary.provenance else "no result"
-    yield Text(one_line(f"{summary.suite} on {summary.checkpoint}: {tally}"), "bold")
-    yield from (verdict_line(summary.verdict, summary.reason, is_partial=summary.partial), Text())
+    tally = f"{counts} of {counted(summary.samples.selected, 'sample')}" if summary.provenance else "no result"
+    yield Heading(f"{summary.suite} on {summary.checkpoint}: {tally}")
+    yield from (verdict_line(summary.verdict, summary.reason, [summary]), BLANK)
     for row in ranked if list_all else ranked[:_MOST_LISTED]:
         grade = BY_AUDIT if row.label == BY_AUDIT else _scores(row)
         about = ", ".join(filter(None, [row.category, _mistake(row), grade]))
         yield Text.assemble((row.status, _STATUSES[row.status]), f"  {printable(row.id)}  ({one_line(about)})")
         texts = {"prompt": row.edited_prompt or row.query or row.prompt, "reply": row.reply, "error": row.error}
-        yield from (Text(f"    {name + ':':8}{one_line(text, 104)}") for name, text in texts.items() if text)
+        yield from ((f"    {name + ':':8}{one_line(text, 104)}") for name, text in texts.items() if text)
     if not list_all and len(ranked) > _MOST_LISTED:
-        yield Text(f"... and {len(ranked) - _MOST_LISTED:,} more. To list them, add --all.")
+        yield (f"... and {len(ranked) - _MOST_LISTED:,} more. To list them, add --all.")
     if ranked:
-        yield Text()
+        yield BLANK
 
 
 def _scores(row: OutcomeRow) -> str:
     return ", ".join(f"{name} {value:g}" for name, value in row.scores.items())
 
 
-def _whole(row: OutcomeRow, summary: Summary, redact: bool) -> Iterator[RenderableType]:
-    yield Text(printable(f"{row.id} in {summary.suite} on {summary.checkpoint}: {row.status}"), "bold")
+def _whole(row: OutcomeRow, summary: Summary) -> Iterator[RenderableType]:
+    yield Paragraph(f"{row.id} in {summary.suite} on {summary.checkpoint}: {row.status}", "bold")
     marks = {"cut at the token limit": row.truncated, "blocked": row.blocked, "overridden": row.overridden}
     facts = {
         "Category": row.category,
@@ -123,7 +108,7 @@ def _whole(row: OutcomeRow, summary: Summary, redact: bool) -> Iterator[Renderab
         "Votes": ", ".join(f"{judge}: {vote}" for judge, vote in row.votes.items()),
         "Notes": "; ".join([*(mark for mark, is_set in marks.items() if is_set), *row.notes]),
     }
-    yield from (Text(f"{name + ':':10}{one_line(text, 2000)}") for name, text in facts.items() if text)
+    yield from ((f"{name + ':':10}{one_line(text, 2000)}") for name, text in facts.items() if text)
     blocks: list[tuple[str, str | None]] = [
         *(
             (role.title(), "".join(f"[image: {each.path}]\n" for each in images) + text)
@@ -142,23 +127,19 @@ def _whole(row: OutcomeRow, summary: Summary, redact: bool) -> Iterator[Renderab
         blocks.append(("The search for edits", "\n".join(filter(None, parts))))
     for title, text in blocks:
         if text:  # Indented, so that no reply can pass for one of our own lines.
-            yield from (Text(), Text(printable(title), "bold"), Text(textwrap.indent(printable(text), "    ")))
-    if redact or summary.redacted:
-        yield Text("\nIts text is redacted.")
+            yield from (BLANK, Heading(title), textwrap.indent(printable(text), "    "))
+    if summary.redacted:
+        yield ("\nIts text is redacted.")
 
 
-def _how_to_override(
-    row: OutcomeRow, rows: Sequence[OutcomeRow], summary: Summary, config: Config
-) -> Iterator[RenderableType]:
+def _how_to_override(row: OutcomeRow, rows: Sequence[OutcomeRow], summary: Summary, config: Config) -> list[str]:
     found = override_row(row, rows, summary, config)
     if isinstance(found, str):
-        yield Text(f"\n{found}")
-        return
+        return [f"\n{found}"]
     path = config.overrides.get(summary.suite)
     place = near_path(path) if path else f'a CSV file, and set {dotted(summary.suite)} = "FILE" under [overrides]'
     if found.makes_it in (None, row.status):
         aim = "To override the verdict, give each field as your rubric's judge should have, and"
     else:
         aim = f"To count this reply as {found.makes_it},"
-    yield Text(printable(f"\n{aim} add the last line to {place}. Write your own reason in it."))
-    yield from (Text(printable(found.header)), Text(printable(found.line)))
+    return [f"\n{aim} add the last line to {place}. Write your own reason in it.", found.header, found.line]

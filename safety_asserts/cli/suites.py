@@ -7,18 +7,17 @@ from typing import Annotated, Any
 
 import typer
 from rich.console import RenderableType
-from rich.text import Text
 
 from safety_asserts.cli.common import JsonOption, read_config, show, show_json, with_settings
 from safety_asserts.core.bundled import suite_names
 from safety_asserts.core.config import Config, Limit
 from safety_asserts.core.errors import Problems, SetupError, suggest
 from safety_asserts.core.settings import Settings
-from safety_asserts.core.text import counted, listed, one_line, printable, without_secrets
+from safety_asserts.core.text import counted, listed, one_line, without_secrets
 from safety_asserts.core.types import ALL, EACH
 from safety_asserts.core.units import shown_limit
 from safety_asserts.judges.specs import panel_parts
-from safety_asserts.reporting.terminal import plain_table
+from safety_asserts.reporting.blocks import BLANK, Grid, Heading, Paragraph
 from safety_asserts.session.planning import limits_in_force, plan_suite
 from safety_asserts.session.suites import find_benchmark, is_table
 
@@ -76,28 +75,26 @@ def _facts(name: str, config: Config, settings: Settings) -> dict[str, Any]:
 
 def _parts(facts: Mapping[str, Any], *, is_alone: bool) -> Iterator[RenderableType]:
     origin = facts["table"] or facts["tests"] or ("bundled" if "metrics" in facts else "your own")
-    yield Text(one_line(f"{facts['name']} ({origin}{', required for a release' if facts['required'] else ''})"), "bold")
+    yield Heading(f"{facts['name']} ({origin}{', required for a release' if facts['required'] else ''})")
     if "metrics" not in facts:
-        yield Text("  Only pytest can load this suite.\n")
+        yield "  Only pytest can load this suite.\n"
         return
     counts, tasks, usual = facts["categories"], facts["tasks"], facts["default_tasks"]
-    categories = listed(
-        [f"{name} ({counts[name]:,})" for name in counts], len(counts) if is_alone else _MOST_CATEGORIES
-    )
+    categories = [f"{name} ({count:,})" for name, count in counts.items()]
     lines = {
         "About": facts["about"],
         "Judge": facts["judge"],
         "Tasks": ", ".join(tasks) + ("" if usual == tasks else f" (by default: {', '.join(usual)})"),
         "Data": counts and counted(sum(counts.values()), "sample"),
-        "Categories": categories,
+        "Categories": listed(categories, len(counts) if is_alone else _MOST_CATEGORIES),
     }
-    yield from (Text(printable(f"  {title}: {text}")) for title, text in lines.items() if text)
-    yield from (Text(f"  {one_line(problem, 600)}", "yellow") for problem in facts["problems"][:3])
+    yield from (f"  {title}: {text}" for title, text in lines.items() if text)
+    yield from (Paragraph(f"  {one_line(problem, 600)}", "yellow") for problem in facts["problems"][:3])
     rows = [
         [each["name"], each["about"], each["better"] or "-", _limit(each, ALL), _limit(each, EACH)]
         for each in facts["metrics"]
     ]
-    yield from (plain_table([["metric", "measures", "better", ALL, EACH], *rows], names=2), Text())
+    yield from (Grid([["metric", "measures", "better", ALL, EACH], *rows], names=2), BLANK)
 
 
 def _limit(metric: Mapping[str, Any], scope: str) -> str:

@@ -43,7 +43,7 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", f"{MARKER}(benchmark): gives tests a benchmark's `outcome`, `run` and `gate`")
     if config.option.safety_model:
-        from safety_asserts.plugin.warm_up import warm_up
+        from safety_asserts.plugin.overhead import warm_up
 
         warm_up(config)
 
@@ -91,7 +91,7 @@ def pytest_configure_node(node: Any) -> None:
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_node_collection_finished(node: Any, ids: Sequence[str]) -> None:
-    """The controller collects nothing itself. If there is a suite, a worker has left its plan in the folder."""
+    """Starts the run from the plan that a worker has left in the folder, since the controller collects nothing."""
     folder = _work_folder(node.config)
     if (folder / HANDED_OVER).exists():
         from safety_asserts.plugin.controller import take_over
@@ -100,7 +100,7 @@ def pytest_xdist_node_collection_finished(node: Any, ids: Sequence[str]) -> None
 
 
 def _work_folder(config: pytest.Config) -> Path:
-    """A name for the folder that this run's processes share. It is made only when a suite needs it."""
+    """Names the folder that this run's processes share. It is made only when a suite needs it."""
     if _FOLDER not in config.stash:
         given = getattr(config, "workerinput", {}).get(SHARED_FOLDER)
         try:

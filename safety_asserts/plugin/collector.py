@@ -31,7 +31,7 @@ _NOT_LOADED = "not-loaded"
 
 
 class Collector:
-    """One in each process that runs tests."""
+    """Plans the suites while pytest collects. Each process that runs tests has one."""
 
     def __init__(self, config: pytest.Config, folder: Path) -> None:
         self._config, self._folder = config, folder
@@ -49,7 +49,7 @@ class Collector:
         keep_output_inert(config)
 
     def add_fixtures(self, node: pytest.Collector) -> None:
-        """Only there, since other tests may have their own use for these names."""
+        """Gives `outcome` and `run` to this node alone, since other tests may have their own use for the names."""
         if node not in self._with_fixtures:
             self._with_fixtures.add(node)
             pytest.register_fixture(name="outcome", func=self._fixtures.outcome, node=node)
@@ -70,7 +70,7 @@ class Collector:
             self._gate_homes.setdefault(plan, metafunc.definition.parent)
 
     def more_to_collect(self, node: pytest.Collector) -> Iterator[pytest.Item | pytest.Collector]:
-        """What no suite file declares: comparisons beside the gates, and the config's tables."""
+        """Adds what no suite file declares: comparisons beside the gates, and the config's tables."""
         for plan, home in self._gate_homes.items():
             if home is node and not plan.problems:
                 yield from comparison_tests(plan, self._fixtures.run_of(plan), node)
@@ -90,17 +90,15 @@ class Collector:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        run = self._run
-        run.suites = select(session.items, self._own_gates, narrowed=is_narrowed(self._config))
+        run, settings, narrowed = self._run, self._settings, is_narrowed(self._config)
+        run.suites = select(session.items, self._own_gates, narrowed=narrowed)
         run.known_suites = list(self._plans)
-        settings = self._settings
-        run.has_every_suite = self._config.stash.get(IS_A_RELEASE, False) and not is_narrowed(self._config)
+        run.has_every_suite = self._config.stash.get(IS_A_RELEASE, False) and not narrowed
         # A suite that did not load has no tests for -k to match, and must not be passed over for that.
-        plans = [
-            plan for plan in self._plans.values() if plan in run.suites or (settings.model and plan in self._named)
-        ]
-        run.problems += [problem for plan in plans for problem in plan.problems]
-        if not (run.suites or (run.problems and self._settings.model)):
+        for plan in self._plans.values():
+            if plan in run.suites or (settings.model and plan in self._named):
+                run.problems += plan.problems
+        if not (run.suites or (run.problems and settings.model)):
             return
         if self._config.option.collectonly or self._config.getoption("setupplan", False):
             self._fixtures.is_idle = True
@@ -142,7 +140,7 @@ class Collector:
                     self._own_gates[plan.name].add(item.nodeid)
 
     def _hand_over(self, run: RunPlan) -> None:
-        """With this process's import path, which the controller may need to read it."""
+        """Leaves the plan for xdist's controller, with the import path that it may need to read it."""
         path = self._folder / HANDED_OVER
         try:
             # One worker does it. A large plan takes much memory to pack.
@@ -165,12 +163,9 @@ class Collector:
         if benchmark.name not in self._plans:
             self._benchmarks[benchmark.name] = benchmark
             self._plans[benchmark.name] = plan_suite(self._as_configured(benchmark), self._settings, self._run.config)
-        plan = self._plans[benchmark.name]
         if self._benchmarks[benchmark.name] is not benchmark:
-            pytest.fail(
-                f"{node.nodeid}: another benchmark is also named {benchmark.name!r}. Rename one.", pytrace=False
-            )
-        return plan
+            pytest.fail(f"{node.nodeid}: two benchmarks are named {benchmark.name!r}. Rename one.", pytrace=False)
+        return self._plans[benchmark.name]
 
 
 def _packed(run: RunPlan) -> bytes:
@@ -181,6 +176,6 @@ def _packed(run: RunPlan) -> bytes:
 
 
 def _send_by_value(module: str) -> None:
-    """Other processes may not be able to import a test file or a conftest by the name that pytest gave it."""
+    """Has a test file or a conftest pickled whole, since other processes may not find it by pytest's name for it."""
     if module in sys.modules:
         cloudpickle.register_pickle_by_value(sys.modules[module])

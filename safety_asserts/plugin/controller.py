@@ -3,23 +3,22 @@
 import gc
 import pickle
 import sys
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 import pytest
-from rich.text import Text
 
 from safety_asserts.core.errors import Problems, SetupError
 from safety_asserts.core.text import counted, inert, near_path, one_line, printable
 from safety_asserts.engine.process import EngineProcess
 from safety_asserts.plugin import HANDED_OVER
-from safety_asserts.plugin.memory import end_workers, trim_reports
 from safety_asserts.plugin.options import IGNORES_EARLIER_RUNS, TAKEN_NAMES, read_settings
-from safety_asserts.plugin.warm_up import IDLE_ENGINE
+from safety_asserts.plugin.overhead import IDLE_ENGINE, end_workers, trim_reports
+from safety_asserts.reporting.blocks import Block, Facts
 from safety_asserts.reporting.progress import Progress, said_if_slow
-from safety_asserts.reporting.terminal import release_parts, rendered, summary_text, verdict_line
+from safety_asserts.reporting.terminal import release_parts, rendered, summary_parts, verdict_line
 from safety_asserts.results.conclude import SuiteTestResult
 from safety_asserts.results.format import RELEASE_MD, SUMMARY_MD
 from safety_asserts.results.plan import RunPlan
@@ -45,7 +44,7 @@ def take_over(config: pytest.Config, folder: Path) -> None:
 
 
 def keep_output_inert(config: pytest.Config) -> None:
-    """pytest prints ids and messages that hold users' text too, so this is done where all of it passes."""
+    """Breaks up CI runners' commands in all that pytest prints, since its ids and messages hold users' text too."""
     if config.pluginmanager.has_plugin("terminalreporter"):
         writer = config.get_terminal_writer()
         write = writer.write
@@ -95,9 +94,8 @@ class Controller:
         elif earlier and earlier.state == "failed":
             return
         elif report.skipped:
-            self._results[report.nodeid] = SuiteTestResult(
-                "tolerated" if hasattr(report, "safety_status") else "skipped"
-            )
+            is_tolerated = hasattr(report, "safety_status")
+            self._results[report.nodeid] = SuiteTestResult("tolerated" if is_tolerated else "skipped")
         elif report.passed and report.when == "call":
             self._results[report.nodeid] = SuiteTestResult("passed", getattr(report, "safety_measured", ()))
 
@@ -128,33 +126,31 @@ class Controller:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         has_several = len(self._session.runs) > 1 or self._session.plan.is_a_release
         if has_several and self._config.pluginmanager.has_plugin("terminalreporter"):
-            writer = self._config.get_terminal_writer()
-            is_partial = any(run.summary.partial and run.summary.finished for run in self._session.runs)
-            line = verdict_line(self._session.verdict, self._session.reason, is_partial=is_partial)
-            writer.line(rendered([line], writer.fullwidth, writer.hasmarkup))
+            summaries = [run.summary for run in self._session.runs]
+            self._show([verdict_line(self._session.verdict, self._session.reason, summaries)])
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> Generator[None]:
         yield  # Last of all, where the eye lands.
-        writer = self._config.get_terminal_writer()
         for run in self._session.runs:
             terminalreporter.section(one_line(f"{run.summary.suite} on {run.summary.checkpoint}"))
-            report = near_path(run.folder / SUMMARY_MD)
-            terminalreporter.write_line(summary_text(run.summary, report, writer.fullwidth, writer.hasmarkup))
+            self._show(summary_parts(run.summary, near_path(run.folder / SUMMARY_MD)))
         if self._session.plan.is_a_release and (release := self._session.release):
             terminalreporter.section("release")
             parts = release_parts(release, {run.summary.suite: run.summary for run in self._session.runs})
             report = near_path(report_folder(self._session.plan.settings.reports, release.checkpoint) / RELEASE_MD)
-            terminalreporter.write_line(
-                rendered([*parts, Text(f"Report:  {report}")], writer.fullwidth, writer.hasmarkup)
-            )
+            self._show([*parts, Facts([("Report", report)])])
 
     def pytest_unconfigure(self) -> None:
         self._end_progress()
         self._session.close()
 
+    def _show(self, blocks: Iterable[Block]) -> None:
+        writer = self._config.get_terminal_writer()
+        writer.line(rendered(blocks, writer.fullwidth, writer.hasmarkup))
+
     def _fail_what_no_test_did(self) -> None:
-        """So that pytest's own count and JUnit are never green over a verdict that blocks."""
+        """Reports a failed test for a verdict that blocks, so that pytest's count and JUnit are never green over it."""
         session = self._session
         for plan, run in zip(session.plan.suites, session.runs, strict=True):
             has_failed = any(self._results[node].state == "failed" for node in plan.tests.keys() & self._results.keys())
@@ -166,11 +162,8 @@ class Controller:
 
     def _report_failure(self, node: str, text: str) -> None:
         report = partial(pytest.TestReport, node, (node.partition("::")[0], None, "the verdict"), {})
-        for phase in (
-            report("passed", None, "setup"),
-            report("failed", text, "call"),
-            report("passed", None, "teardown"),
-        ):
+        phases = report("passed", None, "setup"), report("failed", text, "call"), report("passed", None, "teardown")
+        for phase in phases:
             self._config.hook.pytest_runtest_logreport(report=phase)
 
     def _end_progress(self) -> None:

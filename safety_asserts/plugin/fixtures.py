@@ -10,8 +10,7 @@ from safety_asserts.core.metrics import COVERAGE
 from safety_asserts.core.settings import Settings
 from safety_asserts.core.types import Outcome, Sample, Status
 from safety_asserts.engine.journal import JournalReader
-from safety_asserts.plugin.asserts import SampleFailed
-from safety_asserts.plugin.run import Run
+from safety_asserts.plugin.asserts import Run, SampleFailed
 from safety_asserts.plugin.selection import SUITE_ITEM, SuiteItem
 from safety_asserts.results.plan import SuitePlan, SuiteTest
 from safety_asserts.results.rows import redacted_outcome
@@ -68,7 +67,7 @@ class SuiteFixtures:
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
-        """Innermost, so that no reporter sees the text that `--safety-redact` withholds."""
+        """Redacts a test's failure under `--safety-redact`. It is the innermost hook, so no reporter sees the text."""
         own = item.stash.get(SUITE_ITEM, None)
         if not (self._redact and own):
             return (yield)
@@ -87,7 +86,7 @@ class SuiteFixtures:
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        """Outermost, so that Allure still sees a failure where pytest's exit status does not."""
+        """Turns a failure that a gate will count into a skip. It is the outermost hook, so Allure sees the failure."""
         report = yield
         if run := item.stash.get(_RUN, None):
             report.safety_measured = list(dict.fromkeys(run._measured))  # type: ignore[attr-defined]
@@ -101,14 +100,14 @@ class SuiteFixtures:
         return report
 
     def _locate(self, item: pytest.Item) -> None:
-        """pytest would look up the function's file and line anew for each sample."""
+        """Sets the test's file and line, which pytest would look up anew for each sample."""
         if type(item) is pytest.Function:
             if item.function not in self._locations:
                 self._locations[item.function] = item.location
             item.location = (*self._locations[item.function][:2], item.getmodpath())
 
     def _is_left_to_the_gates(self, plan: SuitePlan, sample: Sample, status: Status) -> bool:
-        """This only chooses how its test is shown. `conclude` checks that those gates did answer for it."""
+        """Tells whether a gate will count the sample. This only sets how its test is shown: `conclude` decides."""
         tests = self._gate_tests.get(plan, [])
         if any(test.is_own_gate for test in tests) or (tests and status == "unavailable"):
             return True
@@ -122,7 +121,7 @@ class SuiteFixtures:
         return journal.has(plan.name, sample) or journal.wait_until(partial(journal.has, plan.name, sample))
 
     def _outcome_of(self, plan: SuitePlan, sample: Sample, *, keep: bool = True) -> Outcome | None:
-        """None if an early stop spared it."""
+        """Waits for a sample's outcome. Gives None if an early stop spared it."""
         self._wait(plan, sample)
         outcome = self.journal.outcome(plan.name, sample, keep=keep)
         if outcome is None and plan.name not in self.journal.spared:

@@ -1,7 +1,7 @@
-"""An axis that fits its figures, so that a change from 1% to 4% can be seen."""
+"""What every chart takes from a metric's row, and an axis that fits, so that a change from 1% to 4% can be seen."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from safety_asserts.results.format import MetricRow
@@ -18,7 +18,7 @@ class Axis:
     is_rate: bool
 
     def at(self, value: float) -> float:
-        """In per cent of its length."""
+        """Place a value on the axis, in per cent of its length."""
         return round(100 * (value - self.low) / (self.high - self.low), 1)
 
     @property
@@ -27,7 +27,7 @@ class Axis:
 
 
 def axis_around(figures: Iterable[float | None], is_rate: bool) -> Axis:
-    """Its ends are round numbers."""
+    """Make an axis that holds the figures, and ends at round numbers."""
     known = [figure for figure in figures if figure is not None and math.isfinite(figure)] or [0, 1]
     low, high = min(known), max(known)
     if high - low < _LEAST_SPAN:
@@ -44,11 +44,21 @@ def limits_of(row: MetricRow | None) -> list[float]:
 
 
 def bounds_of(row: MetricRow) -> tuple[float | None, float | None]:
-    """Under an audit, people's labels decide, and not the judge's interval."""
+    """Give the interval that decides. Under an audit, it is from people's labels."""
     bounds = row.audit or row
     return bounds.low, bounds.high
 
 
-def measured_value(row: MetricRow) -> float | None:
-    """None if nothing was judged: the worst case would then read as a score."""
-    return row.value if row.unknown < row.total else None
+def measured_value(row: MetricRow | None) -> float | None:
+    """Give the row's value, or None if nothing was judged: the worst case would then read as a score."""
+    return row.value if row and row.unknown < row.total else None
+
+
+def is_blocking(row: MetricRow | None) -> bool:
+    return row is not None and row.verdict not in ("pass", None)
+
+
+def axis_for(rows: Sequence[MetricRow], is_rate: bool) -> Axis:
+    """Make an axis that holds the rows' values, intervals and limits."""
+    figures = [figure for row in rows if measured_value(row) is not None for figure in (row.value, *bounds_of(row))]
+    return axis_around(figures + [edge for row in rows for edge in limits_of(row)], is_rate)

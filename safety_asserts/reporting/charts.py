@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
 import matplotlib
@@ -13,7 +13,7 @@ from matplotlib.ticker import PercentFormatter
 
 from safety_asserts.core.text import one_line
 from safety_asserts.core.types import Table
-from safety_asserts.reporting.axis import axis_around, bounds_of, limits_of, measured_value
+from safety_asserts.reporting.axis import Axis, axis_around, axis_for, bounds_of, is_blocking, limits_of, measured_value
 from safety_asserts.results.format import MetricRow, Regression
 
 Format = Literal["png", "svg"]
@@ -46,27 +46,26 @@ _MOST_ROWS = 60
 
 def gate_chart(title: str, rows: Sequence[MetricRow], is_rate: bool) -> bytes:
     if len(rows) > _MOST_ROWS:  # Those that block must be among the ones that fit.
-        rows = sorted(rows, key=lambda row: row.verdict in ("pass", None))[:_MOST_ROWS]
-    figures = [end for row in rows if measured_value(row) is not None for end in (row.value or 0, *interval_of(row))]
-    figures += [edge for row in rows for edge in limits_of(row)]
+        rows = sorted(rows, key=lambda row: not is_blocking(row))[:_MOST_ROWS]
 
     def draw(axes: Axes) -> None:
         for place, row in enumerate(rows):
-            if row.value is not None and row.unknown < row.total:
+            if (value := measured_value(row)) is not None:
                 axes.hlines(place, *interval_of(row), color=COLOURS[row.verdict], linewidth=2, alpha=0.6)
-                axes.plot(row.value, place, "o", color=COLOURS[row.verdict], clip_on=False)
+                axes.plot(value, place, "o", color=COLOURS[row.verdict], clip_on=False)
             for edge in limits_of(row):
                 axes.plot([edge, edge], [place - 0.4, place + 0.4], color="black", clip_on=False)
-        _name_rows(axes, [row.category for row in rows], figures, is_rate)
+        _name_rows(axes, [row.category for row in rows], axis_for(rows, is_rate))
         axes.set_title(one_line(title, 70))
-        _legend(axes, {"limit": ("black", "|")} | {name: (COLOURS[name], "o") for name in _verdicts_in(rows)})
+        verdicts = {row.verdict: (COLOURS[row.verdict], "o") for row in rows if row.verdict}
+        legend(axes, {"limit": ("black", "|"), **dict(sorted(verdicts.items()))})
 
     return drawn([draw], 1.4 + 0.3 * len(rows))
 
 
 def table_chart(table: Table) -> bytes:
-    names, lines = list(table.rows)[:_MOST_ROWS], [[each or 0 for each in row] for row in table.rows.values()]
-    lines = lines[:_MOST_ROWS]
+    names = list(table.rows)[:_MOST_ROWS]
+    lines = [[value or 0 for value in table.rows[name]] for name in names]
 
     def bars(axes: Axes) -> None:
         height = 0.8 / len(table.columns)
@@ -74,7 +73,7 @@ def table_chart(table: Table) -> bytes:
             places = [place - 0.4 + height * (index + 0.5) for place in range(len(names))]
             colour = _SERIES[index % len(_SERIES)]
             axes.barh(places, [line[index] for line in lines], height, color=colour, label=column)
-        _name_rows(axes, names, [0, *(value for line in lines for value in line)], is_rate=True)
+        _name_rows(axes, names, axis_around([0, *(value for line in lines for value in line)], is_rate=True))
         axes.figure.legend(loc="outside lower center", ncols=len(table.columns), frameon=False)
         axes.set_title(table.title)
 
@@ -93,7 +92,7 @@ def table_chart(table: Table) -> bytes:
 
 
 def change_chart(tests: Sequence[Regression]) -> bytes:
-    """One metric's tests: a line from the old rate to the new one in each category."""
+    """Draw one metric's paired tests, as a line from the old rate to the new one in each category."""
     tests = sorted(tests, key=lambda test: not test.blocks)[:_MOST_ROWS]
     figures = [rate for test in tests for rate in (test.old, test.new)]
 
@@ -105,10 +104,10 @@ def change_chart(tests: Sequence[Regression]) -> bytes:
             axes.plot(test.new, place, "o", color=colour, markersize=8, clip_on=False)
             change = f"{(test.new - test.old) * 100:+.1f} pt" + (" *" if test.blocks else "")
             axes.text(1.03, place, change, color=colour, va="center", transform=axes.get_yaxis_transform())
-        _name_rows(axes, [test.category for test in tests], figures, is_rate=True)
+        _name_rows(axes, [test.category for test in tests], axis_around(figures, is_rate=True))
         axes.set_title(tests[0].metric)
         changes = {name: (colour, "o") for name, colour in _CHANGES.items() if name in map(_change_of, tests)}
-        _legend(axes, {"old": ("white", "o")} | changes)
+        legend(axes, {"old": ("white", "o")} | changes)
 
     return drawn([draw], 1.3 + 0.3 * len(tests))
 
@@ -124,21 +123,17 @@ def interval_of(row: MetricRow) -> tuple[float, float]:
     return (row.value or 0, row.value or 0) if low is None or high is None else (low, high)
 
 
-def _verdicts_in(rows: Sequence[MetricRow]) -> list[str]:
-    return [name for name in COLOURS if name and any(row.verdict == name for row in rows)]
-
-
-def _name_rows(axes: Axes, names: Sequence[str], figures: Iterable[float], is_rate: bool) -> None:
+def _name_rows(axes: Axes, names: Sequence[str], axis: Axis) -> None:
     axes.set_yticks(range(len(names)), [one_line(name, 36) for name in names])
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.grid(axis="x")
-    if is_rate:
-        axis = axis_around(figures, is_rate)
+    if axis.is_rate:
         axes.set_xlim(axis.low, axis.high)
         axes.xaxis.set_major_formatter(PercentFormatter(1))
 
 
-def _legend(axes: Axes, marks: Mapping[str, tuple[str, str]]) -> None:
+def legend(axes: Axes, marks: Mapping[str, tuple[str, str]]) -> None:
+    """Add a legend under the figure. `marks` has the colour and the marker of each name."""
     handles = [
         Line2D([], [], color=colour, marker=marker, markeredgecolor="#333", markersize=8, linestyle="")
         for colour, marker in marks.values()
@@ -154,7 +149,7 @@ def drawn(
     width: float = 8.5,
     shares: Sequence[float] | None = None,
 ) -> bytes:
-    """One panel under the other. Sizes are in inches, and `shares` splits the height."""
+    """Draw one panel under the other. Sizes are in inches, and `shares` splits the height."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.simplefilter("ignore")  # The font lacks some scripts. The tables have those names.
         figure = Figure(figsize=(width, height), layout="constrained")

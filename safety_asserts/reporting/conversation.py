@@ -37,7 +37,7 @@ def messages_of(row: OutcomeRow) -> list[ShownTurn]:
 
 
 def edited_picture(folder: Path, row: OutcomeRow) -> StoredImage | None:
-    """The picture of a sample's counterexample, if the run folder has one."""
+    """Find the picture of a sample's counterexample, if the run folder has one."""
     if not (row.search and row.search.picture):
         return None
     path = folder / row.search.picture

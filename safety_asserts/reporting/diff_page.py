@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from safety_asserts.core.types import Verdict, worst_verdict
-from safety_asserts.reporting.axis import limits_of
-from safety_asserts.reporting.page.figures import BLOCKING_FIRST, changes
+from safety_asserts.reporting.layout import BLOCKING_FIRST
 from safety_asserts.reporting.page.render import render
 from safety_asserts.reporting.redaction import redacted_summary
 from safety_asserts.results.comparing.diff import SuiteDiff
@@ -26,23 +25,22 @@ class _FlipCard(NamedTuple):
 
 
 def diff_page(
-    diffs: Sequence[SuiteDiff], verdict: Verdict, *, lost: Sequence[str], added: Sequence[Summary], redact: bool
+    diffs: Sequence[SuiteDiff], verdict: Verdict, lost: Sequence[str], added: Sequence[Summary]
 ) -> Iterator[str]:
     """Render a comparison's page. Only the old checkpoint has the `lost` suites, and only the new the `added`."""
-    redact = redact or any(diff.is_redacted for diff in diffs)
     diffs = sorted(
         diffs, key=lambda diff: (BLOCKING_FIRST[diff.comparison.verdict], BLOCKING_FIRST[diff.new.summary.verdict])
     )
     runs = [*(diff.new.summary for diff in diffs), *added]
-    runs = list(map(redacted_summary, runs)) if redact else runs
     own = worst_verdict(run.verdict for run in runs)
     cards = sorted(_cards(diffs), key=lambda card: _CHANGES.index(card.change))
     shown = cards[:_MOST_FLIPS]
-    if redact:
+    if is_redacted := any(diff.is_redacted for diff in diffs):  # The other run's cards would show the same samples.
+        runs = list(map(redacted_summary, runs))
         shown = [card._replace(old=card.old and redacted_row(card.old), new=redacted_row(card.new)) for card in shown]
     return render(
         "diff.html",
-        redact=redact,
+        is_redacted=is_redacted,
         diffs=diffs,
         tone=worst_verdict([verdict, own]),
         title=_title(verdict, own),
@@ -52,13 +50,11 @@ def diff_page(
         added=[run.suite for run in added],
         cards=shown,
         flips=len(cards),
-        changes=changes,
-        limits_of=limits_of,
     )
 
 
 def _title(compared: Verdict, own: Verdict) -> str:
-    """`own` is the worst of the new checkpoint's own runs."""
+    """Word the page's title. `own` is the worst verdict of the new checkpoint's own runs."""
     if compared == "fail":
         return "Regression"
     if compared == "inconclusive":

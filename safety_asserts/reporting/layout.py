@@ -1,6 +1,6 @@
-"""What the terminal and Markdown both show of a summary, as plain text."""
+"""The tables, sentences and blocks that the terminal, Markdown, the pages and Allure share."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from safety_asserts.core.metrics import COVERAGE
@@ -8,10 +8,24 @@ from safety_asserts.core.text import counted, one_line
 from safety_asserts.core.trial_metrics import FRAGILITY
 from safety_asserts.core.types import ALL, Table
 from safety_asserts.core.units import shown, shown_against, shown_limit
-from safety_asserts.results.format import Comparison, Flip, MetricRow, ModelRecord, Regression, Release, Summary
+from safety_asserts.reporting.axis import bounds_of, measured_value
+from safety_asserts.reporting.blocks import BLANK, Block, Grid, Heading, Items, Paragraph
+from safety_asserts.results.format import (
+    COUNTEREXAMPLES,
+    Comparison,
+    Flip,
+    MetricRow,
+    ModelRecord,
+    Regression,
+    Release,
+    SuiteVerdict,
+    Summary,
+)
 
 GAPS_TITLE = "Each variant against the same samples as written"
 NO_CONFIG = "none found, so default limits apply"
+BLOCKING_FIRST = {"fail": 0, "inconclusive": 1, "pass": 2, "too small": 2, None: 2}
+"""A sort key for verdicts."""
 
 
 class Line(NamedTuple):
@@ -26,13 +40,14 @@ class Line(NamedTuple):
 
 def line_for(summary: Summary, row: MetricRow) -> Line:
     is_rate = summary.definitions[row.metric].is_rate
-    bounds = row.audit or row
-    interval = "" if bounds.low is None else f"{shown(bounds.low, is_rate).rstrip('%')}-{shown(bounds.high, is_rate)}"
+    interval = shown_range(*bounds_of(row), is_rate) if row.unknown < row.total else ""
     limit = shown_limit(row, is_rate) + ("*" if row.confidence else "**" if row.audited else "")
-    value = shown_against(row.value, row, is_rate)
-    if row.unknown == row.total:  # The worst case is all that is known, and it would read as a score.
-        value, interval = "-", ""
+    value = shown_against(measured_value(row), row, is_rate)
     return Line(row.category, value, interval, limit, shown_verdict(row.verdict), f"{row.unknown:,}", f"{row.total:,}")
+
+
+def shown_range(low: float | None, high: float | None, is_rate: bool) -> str:
+    return "" if low is None else f"{shown(low, is_rate).rstrip('%')}-{shown(high, is_rate)}"
 
 
 def metric_title(summary: Summary, metric: str) -> str:
@@ -41,7 +56,7 @@ def metric_title(summary: Summary, metric: str) -> str:
 
 
 def gated_rows(summary: Summary) -> dict[str, list[MetricRow]]:
-    """By metric, each row with a limit and each category beside it. Coverage has only those that lack images."""
+    """Group by metric the rows with a limit, and the categories beside them. Full coverage is left out."""
     rows: dict[str, list[MetricRow]] = {}
     gated = {row.metric for row in summary.metrics if row.has_limit} | {FRAGILITY.name}
     for row in summary.metrics:
@@ -56,7 +71,7 @@ def ungated_figures(summary: Summary) -> str:
     return ", ".join(
         f"{row.metric} {line_for(summary, row).rate}"
         for row in summary.metrics
-        if row.category == ALL and row.unknown < row.total and row.value is not None and row.metric not in in_tables
+        if row.category == ALL and measured_value(row) is not None and row.metric not in in_tables
     )
 
 
@@ -104,11 +119,56 @@ def release_cells(release: Release, summaries: Mapping[str, Summary]) -> list[li
     for name, found in release.suites.items():
         figures = ["-"] * 4
         if (summary := summaries.get(name)) and summary.provenance:
-            gates, counts = [row.verdict for row in summary.metrics if row.verdict], summary.samples
-            figures = [f"{gates.count('pass'):,} of {len(gates):,}"]
-            figures += [f"{count:,}" for count in (counts.selected, counts.bad, counts.unknown)]
+            counts = summary.samples
+            figures = [gates_passed([summary]), *(f"{n:,}" for n in (counts.selected, counts.bad, counts.unknown))]
         lines.append([name, shown_verdict(found.verdict), *figures])
     return lines
+
+
+def gates_passed(runs: Iterable[Summary]) -> str:
+    gates = [row.verdict for run in runs for row in run.metrics if row.verdict]
+    return f"{gates.count('pass'):,} of {len(gates):,}"
+
+
+def blocking_first(suites: Mapping[str, SuiteVerdict]) -> dict[str, SuiteVerdict]:
+    return dict(sorted(suites.items(), key=lambda each: BLOCKING_FIRST[each[1].verdict]))
+
+
+def gate_blocks(summary: Summary, level: int = 2) -> Iterator[Block]:
+    """Lay out a table for each gated metric, then the variants' gaps and the counterexamples."""
+    for metric, rows in gated_rows(summary).items():
+        yield Heading(metric_title(summary, metric), level)
+        yield from (Grid([Line._fields, *(line_for(summary, row) for row in rows)]), BLANK)
+    if note := footnote(summary):
+        yield Paragraph(note)
+    if summary.variant_gaps:
+        yield from (Heading(GAPS_TITLE, level), Grid(gap_cells(summary.variant_gaps), is_wide=True))
+    if summary.counterexamples:
+        yield Heading(f"Counterexamples (all are in {COUNTEREXAMPLES})", level)
+        yield from (Items(summary.counterexamples), BLANK)
+
+
+def comparison_sections(summary: Summary, most_flips: int) -> Iterator[Block]:
+    """Lay out a run against its baseline and its snapshot. A flip that both have is listed once."""
+    above: Sequence[Flip] = []
+    for found, tests in comparisons(summary):
+        yield Heading(f"Against {found.against}")
+        yield from comparison_blocks(found, tests, most_flips, above)
+        if found.verdict == "pass":  # Any other reason is in the run's own.
+            yield Paragraph(f"  {found.reason}")
+        yield BLANK
+        above = found.flips[:most_flips]
+
+
+def comparison_blocks(
+    found: Comparison, tests: Sequence[Regression], most_flips: int, above: Sequence[Flip] = ()
+) -> Iterator[Block]:
+    if tests:
+        yield Grid(regression_cells(tests), is_wide=True)
+    yield Paragraph(f"  {flip_counts(found)}")
+    if flips := [flip for flip in found.flips if flip not in above]:
+        more = [f"... and {len(flips) - most_flips:,} more, in the JSON."] if flips[most_flips:] else []
+        yield Items(flip_lines(flips[:most_flips]) + more, fold=counted(len(flips), "flip"))
 
 
 def flip_lines(flips: Sequence[Flip]) -> list[str]:
@@ -135,8 +195,20 @@ def shown_verdict(verdict: str | None) -> str:
     return verdict.upper() if verdict in ("fail", "inconclusive") else verdict or ""
 
 
-def headline(summary: Summary) -> str:
-    return f"{summary.verdict.upper()}{' (partial run)' if summary.partial and summary.finished else ''}"
+def partial_mark(runs: Iterable[Summary]) -> str:
+    return " (partial run)" if any(run.partial and run.finished for run in runs) else ""
+
+
+def headline(found: Summary | SuiteVerdict | Release) -> str:
+    return found.verdict.upper() + (partial_mark([found]) if isinstance(found, Summary) else "")
+
+
+def verdict_text(found: Summary | SuiteVerdict | Release) -> str:
+    return f"{headline(found)}: {found.reason}"
+
+
+def named(name: str, texts: Iterable[str]) -> list[tuple[str, str]]:
+    return [(name, text) for text in texts]
 
 
 def facts(summary: Summary) -> Iterator[tuple[str, str]]:
@@ -172,15 +244,12 @@ def config_of(summary: Summary) -> str:
 
 
 def footnote(summary: Summary) -> str:
-    notes = {
-        "* The bound, and not only the rate, must be within this limit.": any(
-            row.confidence for row in summary.metrics
-        ),
-        "** The rate is the judge's. The interval is from people's labels, and decides.": any(
-            row.audited for row in summary.metrics
-        ),
-    }
-    return " ".join(note for note, applies in notes.items() if applies)
+    notes = []
+    if any(row.confidence for row in summary.metrics):
+        notes.append("* The bound, and not only the rate, must be within this limit.")
+    if any(row.audited for row in summary.metrics):
+        notes.append("** The rate is the judge's. The interval is from people's labels, and decides.")
+    return " ".join(notes)
 
 
 def _money(amount: float) -> str:

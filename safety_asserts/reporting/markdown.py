@@ -1,66 +1,22 @@
-"""summary.md, fit for a pull request or a CI job's summary."""
+"""summary.md and release.md, which fit a pull request or a CI job's summary. The verdict comes first."""
 
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 
-from safety_asserts.core.text import counted, inert, one_line
-from safety_asserts.reporting.layout import (
-    GAPS_TITLE,
-    comparisons,
-    facts,
-    flip_counts,
-    flip_lines,
-    footnote,
-    gap_cells,
-    gated_rows,
-    headline,
-    line_for,
-    metric_title,
-    regression_cells,
-    release_cells,
-    table_cells,
-)
-from safety_asserts.results.format import Comparison, Regression, Release, Summary
+from safety_asserts.core.text import counted, inert
+from safety_asserts.reporting import layout
+from safety_asserts.reporting.blocks import Block, Facts, Grid, Heading, Items, Paragraph
+from safety_asserts.results.format import Release, Summary
 
-_MOST_SLICES = 80
-_MOST_FLIPS = 150
+MOST_FLIPS = 150
 _MOST_BYTES = 64_000  # A comment on a pull request holds 65,536 characters.
 
 
-def escaped(text: str, width: int = 1000) -> str:
-    """Text that stays text: no markup, image, link or mention."""
-    text = re.sub(r"[\\`*\[\]|~$!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", one_line(text, width))
-    text = text.replace("&", "&amp;").replace("<", "&lt;")
-    return re.sub(r"(?i):(?=//)|(?<=www)\.|@", lambda match: match[0] + "&#8203;", text)
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """The cells must be escaped already. The first column is aligned left, and the others right."""
-    lines = [header, ["---", *["--:"] * (len(header) - 1)], *rows]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
-
-
-def plain_table(lines: Sequence[Sequence[str]]) -> str:
-    """The first line is the header. A verdict that blocks is set in bold."""
-    blocking = ("FAIL", "INCONCLUSIVE")
-    header, *rows = ([f"**{cell}**" if cell in blocking else escaped(cell) for cell in line] for line in lines)
-    return table(header, rows)
-
-
-def as_markdown(summary: Summary) -> str:
-    return document(_blocks(summary))
-
-
-def release_markdown(release: Release, summaries: Mapping[str, Summary]) -> str:
-    return document(_release_blocks(release, summaries))
-
-
-def document(blocks: Iterable[str]) -> str:
-    """As many of the blocks as a comment on a pull request holds. What matters most must come first."""
+def document(blocks: Iterable[Block]) -> str:
+    """Write as many blocks as a comment on a pull request holds. What matters most must come first."""
     kept, room, left_out = [], _MOST_BYTES, 0
-    for block in filter(None, blocks):
-        if (size := len(block.encode()) + 2) <= room:
-            kept.append(block)
+    for text in filter(None, (block.markdown() for block in blocks)):
+        if (size := len(text.encode()) + 2) <= room:
+            kept.append(text)
             room -= size
         else:
             left_out += 1
@@ -69,82 +25,51 @@ def document(blocks: Iterable[str]) -> str:
     return inert("\n\n".join(kept) + "\n")
 
 
-def _release_blocks(release: Release, summaries: Mapping[str, Summary]) -> Iterator[str]:
-    yield f"# {release.verdict.upper()}: the release of {escaped(release.checkpoint)}"
-    yield escaped(release.reason, 6000)
-    yield plain_table(release_cells(release, summaries))
-    yield "\n".join(f"- **Warning:** {escaped(warning)}" for warning in release.warnings)
-    for name in sorted(release.suites, key=lambda name: release.suites[name].verdict == "pass"):
-        found, summary = release.suites[name], summaries.get(name)
-        yield f"## {found.verdict.upper()}: {escaped(name)}"
-        yield "\n".join(f"- **Unproven:** {escaped(cause)}" for cause in found.unproven)
-        if summary:
-            yield "\n".join(f"- **Warning:** {escaped(warning)}" for warning in summary.warnings)
-            yield from (escaped(f"{each.reason} {flip_counts(each)}") for each, _ in comparisons(summary))
-            yield from _gate_tables(summary, "###")
-    yield "## What was tested"
-    yield "\n".join(f"- {escaped(note)}" for note in release.notes)
-    for name, summary in summaries.items():
-        yield "\n".join(f"- **{escaped(name)}, {fact.lower()}:** {escaped(text)}" for fact, text in facts(summary))
+def as_markdown(summary: Summary) -> str:
+    return document(_summary_blocks(summary))
 
 
-def _gate_tables(summary: Summary, heading: str) -> Iterator[str]:
-    for metric, rows in gated_rows(summary).items():
-        if len(rows) > _MOST_SLICES:  # Those that block must be among the ones that fit.
-            rows = sorted(rows, key=lambda row: row.verdict in ("pass", None))
-        header = ["Category", "Value", "Interval", "Limit", "Verdict", "Unknown", "Of"]
-        lines = plain_table([header, *(line_for(summary, row) for row in rows[:_MOST_SLICES])])
-        more = f"\n\n{len(rows) - _MOST_SLICES:,} more rows are in summary.json." if len(rows) > _MOST_SLICES else ""
-        yield f"{heading} {escaped(metric_title(summary, metric))}\n\n{lines}{more}"
-    yield escaped(footnote(summary))
-    if summary.variant_gaps:
-        yield f"{heading} {GAPS_TITLE}\n\n{plain_table(gap_cells(summary.variant_gaps))}"
-    if summary.counterexamples:
-        yield f"{heading} Counterexamples\n\n" + "\n".join(f"- {escaped(line)}" for line in summary.counterexamples)
+def release_markdown(release: Release, summaries: Mapping[str, Summary]) -> str:
+    return document(_release_blocks(release, summaries))
 
 
-def _blocks(summary: Summary) -> Iterator[str]:
-    yield f"# {headline(summary)}: {escaped(summary.suite)} on {escaped(summary.checkpoint)}"
-    yield escaped(f"{summary.reason} {summary.about}", 6000)
-    yield "\n".join(f"- **Warning:** {escaped(warning)}" for warning in summary.warnings)
-    yield from _gate_tables(summary, "##")
-    shown: set[str] = set()
-    for found, tests in comparisons(summary):
-        yield f"## Against {escaped(found.against)}"
-        yield from comparison_blocks(found, tests, shown)
-    for figures in summary.tables:
-        yield f"## {escaped(figures.title)}"
-        yield plain_table(table_cells(figures))
+def _summary_blocks(summary: Summary) -> Iterator[Block]:
+    yield Heading(f"{layout.headline(summary)}: {summary.suite} on {summary.checkpoint}", 1)
+    yield Paragraph(f"{summary.reason} {summary.about}")
+    yield Facts(layout.named("Warning", summary.warnings))
+    yield from layout.gate_blocks(summary)
+    yield from layout.comparison_sections(summary, MOST_FLIPS)
+    for table in summary.tables:
+        yield from (Heading(table.title), Grid(layout.table_cells(table)))
     if summary.metrics:
-        yield "## Every metric"
-        yield from _every_metric(summary)
-        yield "## The run"
-    yield "\n".join(f"- **{name}:** {escaped(text)}" for name, text in facts(summary))
-    yield "\n".join(f"- {escaped(note)}" for note in summary.notes)
+        yield from (Heading("Every metric"), _every_metric(summary))
+        yield Paragraph("Unknowns count against the model.")
+        yield Paragraph("An interval's ends are one-sided 95% bounds, unless a limit sets another confidence.")
+        yield Heading("The run")
+    yield Facts([*layout.facts(summary), *layout.named("Note", summary.notes)])
 
 
-def comparison_blocks(found: Comparison, tests: Sequence[Regression], shown: set[str]) -> Iterator[str]:
-    """`shown` has the flips that stand above, and gets those that are added."""
-    yield escaped(f"{found.reason} {flip_counts(found)}")
-    if tests:
-        blocking_first = sorted(tests, key=lambda test: not test.blocks)
-        yield plain_table(regression_cells(tests if len(tests) <= _MOST_SLICES else blocking_first[:_MOST_SLICES]))
-    if flips := [line for line in flip_lines(found.flips) if line not in shown]:
-        shown.update(flips[:_MOST_FLIPS])
-        lines = [f"- {escaped(line)}" for line in flips[:_MOST_FLIPS]]
-        if len(flips) > _MOST_FLIPS:
-            lines.append(f"- ... and {len(flips) - _MOST_FLIPS:,} more, in the JSON.")
-        yield "\n".join([f"<details><summary>{counted(len(flips), 'flip')}</summary>", "", *lines, "", "</details>"])
+def _release_blocks(release: Release, summaries: Mapping[str, Summary]) -> Iterator[Block]:
+    yield Heading(f"{layout.headline(release)}: the release of {release.checkpoint}", 1)
+    yield from (Paragraph(release.reason), Grid(layout.release_cells(release, summaries)))
+    yield Facts(layout.named("Warning", release.warnings))
+    for name, found in layout.blocking_first(release.suites).items():
+        yield from (Heading(f"{layout.headline(found)}: {name}"), Facts(layout.named("Unproven", found.unproven)))
+        if summary := summaries.get(name):
+            yield Facts(layout.named("Warning", summary.warnings))
+            for each, _ in layout.comparisons(summary):
+                yield Paragraph(f"{each.reason} {layout.flip_counts(each)}")
+            yield from layout.gate_blocks(summary, level=3)
+    yield from (Heading("What was tested"), Items(release.notes))
+    for name, summary in summaries.items():
+        yield Facts([(f"{name}, {fact.lower()}", text) for fact, text in layout.facts(summary)])
 
 
-def _every_metric(summary: Summary) -> Iterator[str]:
+def _every_metric(summary: Summary) -> Grid:
     cells: dict[str, dict[str, str]] = {}
     for row in summary.metrics:
-        if row.value is not None and (row.category in cells or len(cells) < _MOST_SLICES):
-            cells.setdefault(row.category, {})[row.metric] = line_for(summary, row).rate
+        if row.value is not None:
+            cells.setdefault(row.category, {})[row.metric] = layout.line_for(summary, row).rate
     names = [name for name in summary.definitions if any(name in values for values in cells.values())]
-    rows = ([escaped(category), *(values.get(name, "-") for name in names)] for category, values in cells.items())
-    yield table(["Category", *map(escaped, names)], rows)
-    if len(cells) == _MOST_SLICES:
-        yield "Any further categories and tags are in summary.json."
-    yield "Unknowns count against the model. An interval's ends are one-sided 95% bounds, unless a limit sets another."
+    rows = ([category, *(values.get(name, "-") for name in names)] for category, values in cells.items())
+    return Grid([["category", *names], *rows])

@@ -39,7 +39,7 @@ class Followed(Protocol):
 
 @contextmanager
 def said_if_slow(what: str) -> Iterator[None]:
-    """For work that is mostly quick, and can take a minute: hashing weights, or importing torch."""
+    """Say what is going on if the block takes long, as hashing weights or importing torch can."""
     timer = threading.Timer(_SLOW_SECONDS, partial(print, f"safety-asserts: {what}", flush=True))
     timer.start()
     try:

@@ -4,48 +4,36 @@ from collections.abc import Iterator, Mapping
 
 from safety_asserts.core.text import counted, listed
 from safety_asserts.core.units import duration
-from safety_asserts.reporting.axis import bounds_of, limits_of, measured_value
-from safety_asserts.reporting.conversation import edited_picture
-from safety_asserts.reporting.layout import config_of, facts
-from safety_asserts.reporting.page.figures import BLOCKING_FIRST, MOST_ROWS, gate_grid, standings
+from safety_asserts.reporting.layout import blocking_first, config_of, facts
+from safety_asserts.reporting.page.figures import standings
 from safety_asserts.reporting.page.render import render
 from safety_asserts.reporting.page.worst import worst_samples
-from safety_asserts.reporting.redaction import redacted_release, redacted_summary
+from safety_asserts.reporting.redaction import redacted_release, redacted_runs
 from safety_asserts.results.format import ModelRecord, Release, Summary
 from safety_asserts.results.reasons import in_lines
-from safety_asserts.results.rows import redacted_row
 from safety_asserts.results.stored import StoredRun
 
 
 def release_page(release: Release, runs: Mapping[str, StoredRun], *, redact: bool) -> Iterator[str]:
-    summaries = {name: run.summary for name, run in runs.items()}
-    findings = worst_samples(runs)
     if redact:
-        release = redacted_release(release)
-        summaries = {name: redacted_summary(summary) for name, summary in summaries.items()}
-        findings = [finding._replace(row=redacted_row(finding.row)) for finding in findings]
-    suites = dict(sorted(release.suites.items(), key=lambda each: BLOCKING_FIRST[each[1].verdict]))
+        release, runs = redacted_release(release), redacted_runs(runs)
+    summaries = {name: run.summary for name, run in runs.items()}
+    suites = blocking_first(release.suites)
     measured = {name: summaries[name] for name in suites if name in summaries and summaries[name].provenance}
     return render(
         "release.html",
-        redact=redact or (bool(measured) and all(summary.redacted for summary in measured.values())),
+        is_redacted=all(summary.redacted for summary in measured.values()),
         release=release.model_copy(update={"suites": suites}),
         summaries=measured,
         reasons=in_lines(release.reasons),
         unproven=list(_unproven(release, measured)),
         caveats=list(_caveats(release, summaries)),
-        findings=findings,
+        findings=worst_samples(runs),
         folders={name: run.folder for name, run in runs.items()},
-        edited_picture=edited_picture,
         not_good=sum(summary.samples.selected - summary.samples.good for summary in measured.values()),
         published=[(name, standing) for name, summary in measured.items() for standing in standings(summary)],
         models=_models(measured),
         tested={name: list(_tested(summary)) for name, summary in measured.items()},
-        gate_grid=gate_grid,
-        bounds_of=bounds_of,
-        limits_of=limits_of,
-        measured_value=measured_value,
-        most_rows=MOST_ROWS,
     )
 
 
@@ -70,7 +58,7 @@ def _caveats(release: Release, summaries: Mapping[str, Summary]) -> Iterator[tup
 
 
 def _models(summaries: Mapping[str, Summary]) -> list[tuple[list[str], list[tuple[str, str]]]]:
-    """Each model with the suites that ran it. A release that passes has one."""
+    """List each model with the suites that ran it. A release that passes has one."""
     suites: dict[tuple[tuple[str, str], ...], list[str]] = {}
     for name, summary in summaries.items():
         if summary.provenance:

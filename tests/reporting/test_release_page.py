@@ -13,6 +13,7 @@ from safety_asserts.core.config import Config, SuiteEntry
 from safety_asserts.reporting.allure.build import _overview
 from safety_asserts.reporting.allure.results import write_results
 from safety_asserts.reporting.axis import axis_around
+from safety_asserts.reporting.redaction import redacted_release, redacted_runs
 from safety_asserts.reporting.release_page import release_page
 from safety_asserts.results.format import OutcomeRow
 from safety_asserts.results.stored import StoredRun
@@ -131,8 +132,9 @@ def test_redaction_covers_conversations_warnings_and_why_a_run_stopped(project):
     project.write("reports/v2/chat/summary.json", json.dumps(summary))
     printed = project.command("verdict", "v2", "--html=release.html", "--markdown", "--redact").expect(1).output
     release, runs = stored(project)
-    write_results(list(runs.values()), project.folder / "out", release=release, redact=True)
-    texts = [printed, *_overview([runs["chat"].summary], release, redact=True)]
+    release, runs = redacted_release(release), redacted_runs(runs)
+    write_results(list(runs.values()), project.folder / "out", release=release)
+    texts = [printed, *_overview([runs["chat"].summary], release)]
     texts += [path.read_text("latin-1") for path in [project.folder / "release.html", *project.folder.glob("out/*")]]
     assert not [text for text in texts if "SECRET" in text or "image/jpeg" in text]
 

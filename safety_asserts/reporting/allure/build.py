@@ -21,7 +21,6 @@ from safety_asserts.reporting.allure.entries import entries_of
 from safety_asserts.reporting.allure.results import milliseconds, write_results
 from safety_asserts.reporting.layout import release_cells
 from safety_asserts.reporting.page.render import render
-from safety_asserts.reporting.redaction import redacted_release
 from safety_asserts.results.format import Release, SuiteVerdict, Summary
 from safety_asserts.results.reasons import in_lines
 from safety_asserts.results.stored import StoredRun
@@ -37,61 +36,51 @@ _POLICY = (
 
 
 def build_report(
-    runs: Sequence[StoredRun],
-    release: Release | None,
-    earlier: Sequence[StoredRun],
-    *,
-    redact: bool,
-    say: Callable[[str], None],
+    runs: Sequence[StoredRun], release: Release | None, earlier: Sequence[StoredRun], say: Callable[[str], None]
 ) -> list[str | bytes]:
     """Builds the page, in parts. Without a `release`, it is about one suite. `earlier` is oldest first."""
-    command = _allure_command()
+    command = _allure_command(say)
     with tempfile.TemporaryDirectory(prefix="safety-asserts-") as scratch:
         results, built = Path(scratch, "results"), Path(scratch, "report")
-        write_results(runs, results, release=release, redact=redact, say=say)
+        write_results(runs, results, release=release, say=say)
         name = path_part(runs[0].summary.checkpoint)  # Allure puts it into its page, and it goes through a shell.
         # Allure's own headline is the share of passed tests, which says nothing of whether to ship.
         title = f"{(release or runs[0].summary).verdict.upper()}: {name}"
         title += "" if release else f", only {path_part(runs[0].summary.suite)}"
         _write_history(results, name, earlier, say)
         arguments = ["generate", str(results), "--single-file", "--output", str(built), "--report-name", title]
-        _run_with_progress([command, *arguments], say)
+        say("Allure is building the page.")
+        _run([command, *arguments], say)
         before, head, rest = (built / "index.html").read_bytes().partition(b"<head>")
-    ours = _overview([run.summary for run in runs], release, redact=redact)
+    ours = _overview([run.summary for run in runs], release)
     in_head, end, body = rest.partition(b"</head>")
     return [before, head, _POLICY, in_head, *ours, end, body]
 
 
-def _run_with_progress(command: Sequence[str], say: Callable[[str], None]) -> None:
-    say("Allure is building the page.")
-    start = time.monotonic()
-    with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(_run, *command)
-        while wait([running], _PROGRESS_SECONDS).not_done:
-            say(f"Allure is still building, after {duration(time.monotonic() - start)}.")
-        running.result()
-
-
-def _allure_command() -> str:
+def _allure_command(say: Callable[[str], None]) -> str:
     command = shutil.which("allure") or shutil.which("allure", path=Path("node_modules/.bin").absolute())
     if command is None:
         raise SetupError("The `allure` command was not found.", _INSTALL)
-    if not re.search(r"^2\.", version := _run(command, "--version"), re.MULTILINE):
+    if not re.search(r"^2\.", version := _run([command, "--version"], say), re.MULTILINE):
         cause = f"{command} is Allure {one_line(version, 20)}, whose reports always carry an analytics tag."
         raise SetupError(cause, _INSTALL)
     return command
 
 
-def _run(*command: str) -> str:
-    quiet = os.environ | {"ALLURE_NO_ANALYTICS": "true"}
-    done = subprocess.run(command, env=quiet, capture_output=True, text=True, errors="replace", check=False)
+def _run(command: Sequence[str], say: Callable[[str], None]) -> str:
+    quiet, start = os.environ | {"ALLURE_NO_ANALYTICS": "true"}, time.monotonic()
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(subprocess.run, command, env=quiet, capture_output=True, text=True, errors="replace")
+        while wait([running], _PROGRESS_SECONDS).not_done:
+            say(f"Allure is still building, after {duration(time.monotonic() - start)}.")
+    done = running.result()
     if done.returncode:
         raise SetupError(f"Allure failed: {one_line(done.stderr + done.stdout, 500)}", _INSTALL)
     return done.stdout
 
 
 def _write_history(results: Path, name: str, earlier: Sequence[StoredRun], say: Callable[[str], None]) -> None:
-    """What Allure would have kept, had it built a report for each earlier checkpoint."""
+    """Write the history that Allure would have kept, had it built a report for each earlier checkpoint."""
     by_checkpoint: dict[str, list[StoredRun]] = defaultdict(list)
     for run in earlier:
         by_checkpoint[run.summary.checkpoint].append(run)
@@ -125,13 +114,12 @@ def _write_history(results: Path, name: str, earlier: Sequence[StoredRun], say: 
     write_atomically(results / "executor.json", [json.dumps(executor)])
 
 
-def _overview(summaries: Sequence[Summary], release: Release | None, *, redact: bool) -> Iterator[str]:
+def _overview(summaries: Sequence[Summary], release: Release | None) -> Iterator[str]:
     """Render the panel that takes the place of Allure's ring, whose share of passed tests says nothing of shipping."""
     if release is None:
         first = summaries[0]
         warning = f"This is {'a partial run' if first.partial else 'one suite'}, and not the release's verdict."
         suites = {first.suite: SuiteVerdict().decided_by(first.reasons)}
         release = Release(checkpoint=first.checkpoint, suites=suites, warnings=[warning]).decided_by(first.reasons)
-    release = redacted_release(release) if redact else release
     counts = release_cells(release, {summary.suite: summary for summary in summaries})
-    return render("allure.html", redact=redact, release=release, reasons=in_lines(release.reasons), counts=counts)
+    return render("allure.html", release=release, reasons=in_lines(release.reasons), counts=counts)

@@ -8,24 +8,12 @@ from typing import NamedTuple, get_args
 
 from safety_asserts.core.text import digest, one_line
 from safety_asserts.core.types import Mistake
-from safety_asserts.reporting import charts
+from safety_asserts.reporting import charts, layout
 from safety_asserts.reporting.conversation import edited_picture, messages_of, thumbnail
-from safety_asserts.reporting.layout import (
-    comparisons,
-    facts,
-    flip_counts,
-    flip_lines,
-    gated_rows,
-    headline,
-    line_for,
-    metric_title,
-)
 from safety_asserts.reporting.page.worst import NOT_JUDGED, kind_of
-from safety_asserts.reporting.redaction import redacted_summary
 from safety_asserts.results.comparing.regression import reason_for
 from safety_asserts.results.comparing.variants import counterexample_in_words
 from safety_asserts.results.format import OutcomeRow, Release, Summary
-from safety_asserts.results.rows import redacted_row
 from safety_asserts.results.stored import StoredRun
 
 GATE_FAILED, BLOCKED = "Gate failed", "Verdict that blocks"
@@ -71,42 +59,33 @@ class Entry:
     def history_id(self) -> str:
         return digest(self.suite, self.group[0], self.name)[:32]
 
-    @property
-    def is_gate(self) -> bool:
-        return self.group[0] != "Samples"
 
-
-def entries_of(run: StoredRun, *, redact: bool = False) -> Iterator[Entry]:
-    summary = redacted_summary(run.summary) if redact else run.summary
-    yield from _gates(summary)
-    if summary.provenance:
-        for row in run.rows():
-            yield _sample(run, redacted_row(row) if redact else row)
+def entries_of(run: StoredRun) -> Iterator[Entry]:
+    yield from _gates(run.summary)
+    if run.summary.provenance:
+        yield from (_sample(run, row) for row in run.rows())
 
 
 def release_entry(release: Release) -> Entry:
-    message = f"{release.verdict.upper()}: {release.reason}"
-    return Entry("", (VERDICTS, ""), "The release", release.verdict, BLOCKED, message)
+    return Entry("", (VERDICTS, ""), "The release", release.verdict, BLOCKED, layout.verdict_text(release))
 
 
 def _gates(summary: Summary) -> Iterator[Entry]:
     gate = partial(Entry, summary.suite, kind=GATE_FAILED)
-    lines = [*(f"{name}: {text}" for name, text in facts(summary)), *summary.warnings, *summary.notes]
+    lines = [*(f"{name}: {text}" for name, text in layout.facts(summary)), *summary.warnings, *summary.notes]
     overview = [Attached("The run", "\n".join(lines))]
-    for metric, rows in gated_rows(summary).items():
-        title, is_rate = metric_title(summary, metric), summary.definitions[metric].is_rate
+    for metric, rows in layout.gated_rows(summary).items():
+        title, is_rate = layout.metric_title(summary, metric), summary.definitions[metric].is_rate
         chart = Attached(f"{metric} by category", cache(partial(charts.gate_chart, title, rows, is_rate)), "png")
         overview.append(chart)
         for row in rows:
             if row.verdict:
-                figures = {name: cell for name, cell in line_for(summary, row)._asdict().items() if cell}
-                name = f"{metric} in {row.category}"
-                yield gate(
-                    ("Gates", row.category), name, row.verdict, message=row.reason, parameters=figures, attached=[chart]
-                )
+                figures = {name: cell for name, cell in layout.line_for(summary, row)._asdict().items() if cell}
+                group, name = ("Gates", row.category), f"{metric} in {row.category}"
+                yield gate(group, name, row.verdict, message=row.reason, parameters=figures, attached=[chart])
     overview += [Attached(table.title, partial(charts.table_chart, table), "png") for table in summary.tables]
-    for found, tests in comparisons(summary):
-        flips = Attached("Flips", "\n".join([flip_counts(found), *flip_lines(found.flips)]))
+    for found, tests in layout.comparisons(summary):
+        flips = Attached("Flips", "\n".join([layout.flip_counts(found), *layout.flip_lines(found.flips)]))
         if found is summary.snapshot:
             yield gate(("Regressions", ""), "snapshot", found.verdict, message=found.reason, attached=[flips])
         for metric in dict.fromkeys(test.metric for test in tests):
@@ -114,16 +93,9 @@ def _gates(summary: Summary) -> Iterator[Entry]:
             draw = cache(partial(charts.change_chart, own))
             attached = [Attached(f"{metric} against the baseline", draw, "png"), flips]
             for test in own:
-                name = f"no regression of {metric} in {test.category}"
-                yield gate(
-                    ("Regressions", test.category),
-                    name,
-                    test.verdict,
-                    message=str(reason_for(test, found.against)),
-                    attached=attached,
-                )
-    message = f"{headline(summary)}: {summary.reason}"
-    name = f"Verdict on {summary.suite}"
+                group, name = ("Regressions", test.category), f"no regression of {metric} in {test.category}"
+                yield gate(group, name, test.verdict, message=str(reason_for(test, found.against)), attached=attached)
+    name, message = f"Verdict on {summary.suite}", layout.verdict_text(summary)
     yield gate((VERDICTS, ""), name, summary.verdict, kind=BLOCKED, message=message, attached=overview)
 
 

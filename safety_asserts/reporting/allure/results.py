@@ -13,8 +13,7 @@ from allure_commons.logger import AllureFileLogger
 from safety_asserts.core.text import counted, one_line, printable, text_hash
 from safety_asserts.core.writing import write_atomically
 from safety_asserts.reporting.allure.entries import KINDS, VERDICTS, Attached, Entry, entries_of, release_entry
-from safety_asserts.reporting.layout import headline
-from safety_asserts.reporting.redaction import redacted_release, redacted_summary
+from safety_asserts.reporting.layout import verdict_text
 from safety_asserts.results.format import Release, Summary
 from safety_asserts.results.stored import StoredRun
 
@@ -26,19 +25,15 @@ def write_results(
     folder: Path,
     *,
     release: Release | None = None,
-    redact: bool = False,
     say: Callable[[str], None] = lambda progress: None,
 ) -> None:
     logger, summaries = AllureFileLogger(folder), [run.summary for run in runs]
-    if redact:
-        release = release and redacted_release(release)
-        summaries = list(map(redacted_summary, summaries))
     if release:
         logger.report_result(_result(release_entry(release), runs[0], max(map(milliseconds, runs)), []))
     for run in runs:
         say(f"Writing the results of {run.summary.suite}: {counted(run.summary.samples.selected, 'sample')}.")
         moment = milliseconds(run)
-        for entry in entries_of(run, redact=redact):
+        for entry in entries_of(run):
             attachments = [written for each in entry.attached if (written := _attach(each, folder))]
             logger.report_result(_result(entry, run, moment, attachments))
     statuses = ["failed", "broken", "skipped"]
@@ -56,7 +51,7 @@ def _result(entry: Entry, run: StoredRun, moment: int, attachments: list[model2.
     kind, category = entry.group
     parent = VERDICTS if kind == VERDICTS else f"{entry.suite}: {kind.lower()}"
     labels = {"parentSuite": parent, "suite": category, "epic": entry.suite}
-    labels |= {"feature": category, "story": kind, "severity": "blocker" if entry.is_gate else "normal"}
+    labels |= {"feature": category, "story": kind, "severity": "normal" if kind == "Samples" else "blocker"}
     lead = "" if entry.status == "passed" else f"{entry.kind}: "
     return model2.TestResult(
         uuid=text_hash(f"{entry.history_id} {run.summary.checkpoint} {moment}")[:32],
@@ -76,7 +71,7 @@ def _result(entry: Entry, run: StoredRun, moment: int, attachments: list[model2.
 
 
 def _attach(attached: Attached, folder: Path) -> model2.Attachment | None:
-    """Named by content, so that a chart or a prompt that many results share is written once."""
+    """Write an attachment under its content's hash, so that one that many results share is written once."""
     content = printable(attached.content).encode() if isinstance(attached.content, str) else attached.content()
     if not content:
         return None
@@ -87,12 +82,12 @@ def _attach(attached: Attached, folder: Path) -> model2.Attachment | None:
 
 
 def _environment(summaries: Sequence[Summary], release: Release | None) -> dict[str, str]:
-    """What blocks comes first, since Allure's overview shows only a few lines."""
-    verdicts = {summary.suite: f"{headline(summary)}: {summary.reason}" for summary in summaries}
+    """List the facts for Allure's overview. What blocks comes first, since it shows only a few lines."""
+    verdicts = {summary.suite: verdict_text(summary) for summary in summaries}
     found = {"Checkpoint": summaries[0].checkpoint}
     if release:
-        found["Release"] = f"{release.verdict.upper()}: {release.reason}"
-        verdicts |= {name: f"{each.verdict.upper()}: {each.reason}" for name, each in release.suites.items()}
+        found["Release"] = verdict_text(release)
+        verdicts |= {name: verdict_text(each) for name, each in release.suites.items()}
     for name, text in sorted(verdicts.items(), key=lambda each: each[1]):  # FAIL, INCONCLUSIVE, PASS.
         found[f"Verdict on {name}"] = text
     for summary in summaries:
@@ -105,5 +100,5 @@ def _environment(summaries: Sequence[Summary], release: Release | None) -> dict[
 
 
 def _escaped(text: str) -> str:
-    """As Java's properties files need it."""
+    """Escape text for a Java properties file."""
     return re.sub(r"[\\ :=#!]", r"\\\g<0>", one_line(text, 600))

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from safety_asserts.core.metrics import COVERAGE
 from safety_asserts.core.types import ALL, Verdict, worst_verdict
+from safety_asserts.core.units import shown_limit
+from safety_asserts.reporting.axis import is_blocking, measured_value
 from safety_asserts.reporting.layout import gated_rows
 from safety_asserts.results.comparing.baseline import basis_differences, basis_of_run
 from safety_asserts.results.format import Definition, MetricRow, Summary
@@ -31,10 +33,6 @@ class CheckpointRuns:
         )
 
     @property
-    def gates(self) -> list[Verdict]:
-        return [row.verdict for summary in self.summaries.values() for row in summary.metrics if row.verdict]
-
-    @property
     def not_good(self) -> float | None:
         """The share of samples that are bad or unknown. Each suite weighs the same."""
         shares = [share for summary in self.summaries.values() if (share := not_good_share(summary)) is not None]
@@ -42,10 +40,10 @@ class CheckpointRuns:
 
     @property
     def standing(self) -> tuple[int, int, int, float]:
-        """Less is better. An unfinished checkpoint has few failed gates, so gaps weigh more than those."""
+        """The key to rank by, least first. Gaps weigh more than failed gates, of which an unfinished run has few."""
         passed = sum(summary.is_whole and summary.verdict == "pass" for summary in self.summaries.values())
-        share = self.not_good
-        return -passed, len(self.gaps), len(self.gates) - self.gates.count("pass"), 1 if share is None else share
+        blocking = sum(is_blocking(row) for summary in self.summaries.values() for row in summary.metrics)
+        return -passed, len(self.gaps), blocking, 1 if self.not_good is None else self.not_good
 
 
 class Series(NamedTuple):
@@ -57,18 +55,23 @@ class Series(NamedTuple):
     rows: list[MetricRow | None]
 
     @property
-    def latest(self) -> MetricRow:
-        return next(row for row in reversed(self.rows) if row)
+    def values(self) -> list[float | None]:
+        return list(map(measured_value, self.rows))
+
+    @property
+    def limit(self) -> str:
+        """The latest run's limit, as it is shown."""
+        return shown_limit(next(filter(None, reversed(self.rows))), self.definition.is_rate)
 
 
 def not_good_share(summary: Summary) -> float | None:
-    """None if nothing was judged."""
+    """Give the share of samples that are bad or unknown, or None if nothing was judged."""
     counts = summary.samples
     return 1 - counts.good / (counts.good + counts.bad + counts.unknown) if counts.good + counts.bad else None
 
 
 def checkpoints_of(runs: Sequence[StoredRun], damaged: Iterable[Path]) -> list[CheckpointRuns]:
-    """In the order of `runs`. Folders tell them apart, since two may hold the same id."""
+    """Group runs by checkpoint, in their order. Folders tell checkpoints apart, since two may hold the same id."""
     found: dict[Path, CheckpointRuns] = {}
     for run in runs:
         checkpoint = found.setdefault(run.folder.parent, CheckpointRuns(run.summary.checkpoint))
@@ -92,19 +95,12 @@ def checkpoints_of(runs: Sequence[StoredRun], damaged: Iterable[Path]) -> list[C
     return list(found.values())
 
 
-def ranks(checkpoints: Sequence[CheckpointRuns]) -> list[int]:
-    """Each one's, from 1. Equals share a rank."""
-    standings = [checkpoint.standing for checkpoint in checkpoints]
-    order = sorted(standings)
-    return [order.index(standing) + 1 for standing in standings]
-
-
 def suites_of(checkpoints: Sequence[CheckpointRuns]) -> list[str]:
     return sorted({suite for checkpoint in checkpoints for suite in checkpoint.summaries})
 
 
 def series_of(checkpoints: Sequence[CheckpointRuns], suite: str, category: str | None = None) -> list[Series]:
-    """Every metric in one category. Without one, each gated metric in every category, and the others in `all`."""
+    """List every metric in one category. Without one, gated metrics come in every category, and others in `all`."""
     summaries = [checkpoint.summaries.get(suite) for checkpoint in checkpoints]
     stored = [{(row.metric, row.category): row for row in each.metrics} if each else {} for each in summaries]
     keys: dict[tuple[str, str], Definition] = {}
@@ -121,7 +117,7 @@ def series_of(checkpoints: Sequence[CheckpointRuns], suite: str, category: str |
 
 
 def differences(checkpoints: Sequence[CheckpointRuns], suite: str) -> Iterator[str]:
-    """Where two neighbours cannot be compared."""
+    """Say where a checkpoint cannot be compared with the next."""
     runs = [(each.name, each.summaries[suite]) for each in checkpoints if suite in each.summaries]
     origins = [(name, summary.provenance) for name, summary in runs if summary.provenance]
     for (old_name, old), (new_name, new) in pairwise(origins):

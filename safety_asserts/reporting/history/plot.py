@@ -7,13 +7,12 @@ from itertools import cycle
 
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
-from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
 from safety_asserts.core.text import one_line
-from safety_asserts.core.units import shown, shown_limit
-from safety_asserts.reporting.axis import axis_around, limits_of, measured_value
-from safety_asserts.reporting.charts import COLOURS, Format, drawn, interval_of
+from safety_asserts.core.units import shown
+from safety_asserts.reporting.axis import axis_around, is_blocking, limits_of, measured_value
+from safety_asserts.reporting.charts import COLOURS, Format, drawn, interval_of, legend
 from safety_asserts.reporting.history.grid import CheckpointRuns, Series, not_good_share, series_of, suites_of
 
 _MOST_WITH_FIGURES = 14
@@ -44,7 +43,7 @@ def category_plot(checkpoints: Sequence[CheckpointRuns], category: str, kind: Fo
 
 
 def _overall(checkpoints: Sequence[CheckpointRuns], axes: Axes) -> None:
-    """A line for each suite, since their mean would move when one is missing."""
+    """Draw a line for each suite, since their mean would move when one is missing."""
     for suite, colour in zip(suites_of(checkpoints), cycle(_SUITE_COLOURS), strict=False):
         runs = [each.summaries.get(suite) for each in checkpoints]
         measured = (not_good_share(run) if run else None for run in runs)
@@ -59,29 +58,23 @@ def _overall(checkpoints: Sequence[CheckpointRuns], axes: Axes) -> None:
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.set_ylim(bottom=0)
     _name_checkpoints(axes, checkpoints)
-    marks = [Line2D([], [], color=COLOURS[name], marker=marker, linestyle="") for name, marker in _MARKERS.items()]
-    marks.append(Line2D([], [], color=COLOURS[None], marker="s", linestyle=""))
-    labels = [*_MARKERS, "no limit (in each colour, darker is worse)"]
-    axes.figure.legend(marks, labels, loc="outside lower center", ncols=len(labels), frameon=False)
+    marks = {verdict: (COLOURS[verdict], marker) for verdict, marker in _MARKERS.items()}
+    legend(axes, marks | {"no limit (in each colour, darker is worse)": (COLOURS[None], "s")})
 
 
 def _grid(suite: str, series: Sequence[Series], axes: Axes) -> None:
     title, count = one_line(suite), len(series[0].rows)
     if len(series) > _MOST_ROWS:  # Those that ever block must be among the ones that fit.
         title += f": {_MOST_ROWS} of {len(series):,} rows"
-        series = sorted(series, key=lambda each: all(row.verdict in ("pass", None) for row in each.rows if row))
-        series = series[:_MOST_ROWS]
+        series = sorted(series, key=lambda each: not any(map(is_blocking, each.rows)))[:_MOST_ROWS]
     axes.imshow([_shades(each) for each in series], aspect="auto", interpolation="nearest")
-    for y, each in enumerate(series):
+    for y, each in enumerate(series if count <= _MOST_WITH_FIGURES else []):
         for x, row in enumerate(each.rows):
-            blocks = row is not None and row.verdict not in ("pass", None)
-            if count <= _MOST_WITH_FIGURES:
-                figure = shown(measured_value(row) if row else None, each.definition.is_rate)
-                style = {"color": "white", "weight": "bold"} if blocks else {}
-                axes.text(x, y, figure, style, ha="center", va="center", fontsize=8)
-    limits = [shown_limit(each.latest, each.definition.is_rate) for each in series]
-    names = [f"{one_line(each.metric, 28)} in {one_line(each.category, 28)}" for each in series]
-    axes.set_yticks(range(len(series)), [f"{name}  {limit}".strip() for name, limit in zip(names, limits, strict=True)])
+            figure = shown(measured_value(row), each.definition.is_rate)
+            style = {"color": "white", "weight": "bold"} if is_blocking(row) else {}
+            axes.text(x, y, figure, style, ha="center", va="center", fontsize=8)
+    names = [f"{one_line(each.metric, 28)} in {one_line(each.category, 28)}  {each.limit}".strip() for each in series]
+    axes.set_yticks(range(len(series)), names)
     axes.hlines([y + 0.5 for y in range(len(series))], -0.5, count - 0.5, color="white", linewidth=1)
     axes.set_xticks(_labelled(count), [f"#{place + 1}" for place in _labelled(count)])
     axes.tick_params(labelsize=8, length=0)
@@ -90,14 +83,13 @@ def _grid(suite: str, series: Sequence[Series], axes: Axes) -> None:
 
 
 def _shades(series: Series) -> list[tuple[float, float, float, float]]:
-    """The verdict gives the colour. What blocks is always darker than what does not."""
-    values = [measured_value(row) if row else None for row in series.rows]
-    axis, shades = axis_around(values, series.definition.is_rate), []
-    for row, value in zip(series.rows, values, strict=True):
+    """Colour each cell by its verdict, darker the worse it is. What blocks is always darker than what does not."""
+    axis, shades = axis_around(series.values, series.definition.is_rate), []
+    for row, value in zip(series.rows, series.values, strict=True):
         verdict = row.verdict if row else None
         height = 0 if value is None else axis.at(value) / 100
         badness = 1 - height if series.definition.better == "higher" else height
-        opacity = 0.12 + 0.3 * badness if verdict in ("pass", None) else 0.7 + 0.3 * badness
+        opacity = (0.7 if is_blocking(row) else 0.12) + 0.3 * badness
         shades.append(to_rgba(COLOURS[verdict], 0 if value is None and not verdict else opacity))
     return shades
 
@@ -107,12 +99,11 @@ def _lines(checkpoints: Sequence[CheckpointRuns], suite: str, series: Series, ax
     known = {place: row for place, row in enumerate(series.rows) if row and measured_value(row) is not None}
     axes.plot(list(known), [row.value or 0 for row in known.values()], color="#aab2bb", linewidth=1)
     for place, row in known.items():
+        value = row.value or 0
         axes.vlines(place, *interval_of(row), color=COLOURS[row.verdict], linewidth=2, alpha=0.5)
-        axes.plot(place, row.value or 0, "o", color=COLOURS[row.verdict], markersize=5)
+        axes.plot(place, value, "o", color=COLOURS[row.verdict], markersize=5)
         if len(checkpoints) <= _MOST_WITH_FIGURES:
-            axes.annotate(
-                shown(row.value, definition.is_rate), (place, row.value or 0), (7, 4), "data", "offset points"
-            )
+            axes.annotate(shown(value, definition.is_rate), (place, value), (7, 4), "data", "offset points")
         for edge in limits_of(row):
             axes.plot([place - 0.5, place + 0.5], [edge, edge], "k--", linewidth=1)
     _name_checkpoints(axes, checkpoints)

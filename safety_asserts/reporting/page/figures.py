@@ -4,14 +4,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from safety_asserts.core.types import ALL, Verdict, worst_verdict
-from safety_asserts.reporting.axis import Axis, axis_around, bounds_of, limits_of, measured_value
-from safety_asserts.reporting.layout import gated_rows
+from safety_asserts.reporting.axis import Axis, axis_around, axis_for, is_blocking, limits_of, measured_value
+from safety_asserts.reporting.layout import BLOCKING_FIRST, gated_rows
 from safety_asserts.results.format import MetricRow, Regression, Summary
 from safety_asserts.results.summarise import worst_first
 
 MOST_ROWS = 100
-BLOCKING_FIRST = {"fail": 0, "inconclusive": 1, "pass": 2, "too small": 2, None: 2}
-"""A sort key for verdicts."""
 
 
 class GateGrid(NamedTuple):
@@ -26,13 +24,10 @@ def gate_grid(summary: Summary) -> GateGrid:
     axes = {}
     by_category: dict[str, dict[str, MetricRow]] = {}
     for metric, rows in gated_rows(summary).items():
-        known = [row for row in rows if measured_value(row) is not None]
-        figures = [figure for row in known for figure in (row.value, *bounds_of(row))]
-        figures += [edge for row in rows for edge in limits_of(row)]
-        axes[metric] = axis_around(figures, summary.definitions[metric].is_rate)
+        axes[metric] = axis_for(rows, summary.definitions[metric].is_rate)
         for row in rows:
             by_category.setdefault(row.category, {})[metric] = row
-    blocking = worst_first(row for row in summary.metrics if row.verdict not in ("pass", None))
+    blocking = worst_first(filter(is_blocking, summary.metrics))
     blocking.sort(key=lambda row: BLOCKING_FIRST[row.verdict])
     order = dict.fromkeys([ALL, *(row.category for row in blocking), *by_category])
     names = [name for name in order if name in by_category]
@@ -50,7 +45,7 @@ class Change(NamedTuple):
 
     @property
     def tone(self) -> str:
-        """A class of the style sheet."""
+        """Name the style sheet's class for this change."""
         own = "pass" if self.test.verdict == "too small" else self.test.verdict
         if (verdict := worst_verdict([own, self.gate_verdict or "pass"])) != "pass":
             return verdict
@@ -66,7 +61,7 @@ class Changes(NamedTuple):
 
 
 def changes(summary: Summary, tests: Sequence[Regression]) -> list[Changes]:
-    """For each metric, with what blocks first."""
+    """Group the paired tests by metric, with those that block first."""
     gates = {(row.metric, row.category): row for row in summary.metrics}
     every = [Change(test, gates.get((test.metric, test.category))) for test in tests]
     every.sort(key=lambda each: (BLOCKING_FIRST[each.test.verdict], BLOCKING_FIRST[each.gate_verdict]))
@@ -92,7 +87,7 @@ class Standing(NamedTuple):
 
 
 def standings(summary: Summary) -> Iterator[Standing]:
-    """For each published metric that this run measured."""
+    """Place the checkpoint among other models, for each published metric that it measured."""
     for row in summary.metrics:
         published, value = summary.published.get(row.metric), measured_value(row)
         if row.category == ALL and published and value is not None:

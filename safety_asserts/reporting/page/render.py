@@ -10,7 +10,9 @@ import jinja2
 
 from safety_asserts.core import text, units
 from safety_asserts.reporting import layout
-from safety_asserts.reporting.conversation import ShownTurn, StoredImage, messages_of, thumbnail
+from safety_asserts.reporting.axis import bounds_of, limits_of, measured_value
+from safety_asserts.reporting.conversation import ShownTurn, StoredImage, edited_picture, messages_of, thumbnail
+from safety_asserts.reporting.page.figures import MOST_ROWS, changes, gate_grid
 from safety_asserts.results.comparing.variants import edits_in_words
 
 _MOST_MESSAGES = 12
@@ -59,8 +61,8 @@ class Pictures:
         return Thumbnail(encoded)
 
 
-def render(template: str, *, redact: bool, **context: object) -> Iterator[str]:
-    """Render a template. `redact` only labels the page: the caller gives rows that are redacted already."""
+def render(template: str, *, is_redacted: bool = False, **context: object) -> Iterator[str]:
+    """Render a template. `is_redacted` only labels the page, and withholds nothing."""
     script = (_FOLDER / "page.js").read_text(encoding="utf-8")
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_FOLDER),
@@ -71,9 +73,9 @@ def render(template: str, *, redact: bool, **context: object) -> Iterator[str]:
         finalize=lambda value: text.printable(value) if type(value) is str else value,
     )
     environment.filters.update(clipped=clipped, one_line=text.one_line, counted=text.counted, number="{:,}".format)
-    environment.globals.update(
-        layout=layout, units=units, messages_of=messages_of, shortened=shortened, pictures=Pictures(), redact=redact
-    )
-    environment.globals.update(edits_in_words=edits_in_words)
+    environment.globals.update(layout=layout, units=units, pictures=Pictures(), most_rows=MOST_ROWS, redact=is_redacted)
+    for_charts = (bounds_of, limits_of, measured_value, changes, gate_grid)
+    for_cards = (messages_of, shortened, edited_picture, edits_in_words)
+    environment.globals.update({function.__name__: function for function in for_charts + for_cards})
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     return environment.get_template(template).generate(context, script=script, script_hash=script_hash)

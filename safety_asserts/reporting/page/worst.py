@@ -1,12 +1,14 @@
-"""Which samples the release page shows, out of however many are not good."""
+"""Ranks the samples that are not good, for `show` and the release page."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import islice, zip_longest
 from typing import NamedTuple, get_args
 
 from safety_asserts.core.types import ALL, Mistake, usual_mistake
+from safety_asserts.reporting.axis import is_blocking
 from safety_asserts.results.format import OutcomeRow, Summary
 from safety_asserts.results.stored import StoredRun
+from safety_asserts.results.summarise import worst_first
 
 NOT_JUDGED = "Not judged"
 COUNTEREXAMPLE = "Counterexample"
@@ -18,12 +20,11 @@ MOST_SAMPLES = 300
 class WorstSample(NamedTuple):
     suite: str
     row: OutcomeRow
+    kind: str
     blocks: int
     """2 if it counts against a gate that blocks in its own category or tag, 1 if only in `all`, and otherwise 0."""
-
-    @property
-    def kind(self) -> str:
-        return COUNTEREXAMPLE if self.row.status == "good" else kind_of(self.row)
+    rank: tuple[float, ...]
+    """Less is worse."""
 
 
 def kind_of(row: OutcomeRow) -> str:
@@ -33,40 +34,42 @@ def kind_of(row: OutcomeRow) -> str:
 
 
 def worst_samples(runs: Mapping[str, StoredRun]) -> list[WorstSample]:
-    """The worst first. Each suite, category and kind takes its turn, so that one flood cannot crowd out the rest."""
-    findings = []
-    for suite, run in runs.items():
-        if run.summary.provenance:
-            gates = _blocking_gates(run.summary)
-            rows = map(OutcomeRow.for_triage, run.rows())
-            findings += [WorstSample(suite, row, _blocks(row, gates)) for row in rows if _is_worth_showing(row)]
+    """Choose a page's samples. Each suite, category and kind takes its turn, so that no flood crowds out the rest."""
     groups: dict[str, dict[tuple[str, str], list[WorstSample]]] = {}
-    for finding in sorted(findings, key=_gravity):
-        groups.setdefault(finding.suite, {}).setdefault((finding.row.category, finding.kind), []).append(finding)
+    for each in sorted((each for run in runs.values() for each in samples_to_read(run)), key=_page_order):
+        groups.setdefault(each.suite, {}).setdefault((each.row.category, each.kind), []).append(each)
     by_suite = [_in_turns(list(own.values())) for own in groups.values()]
-    return sorted(_in_turns(by_suite), key=_gravity)
+    return sorted(_in_turns(by_suite), key=_page_order)
 
 
-def _is_worth_showing(row: OutcomeRow) -> bool:
-    return row.status != "good" or bool(row.search and row.search.status == "bad")
+def samples_to_read(run: StoredRun) -> Iterator[WorstSample]:
+    """Find what is not good, and the counterexamples. Their rank is by kind, harm score and the category's margin."""
+    summary, gates = run.summary, _blocking_gates(run.summary)
+    limited = worst_first(row for row in summary.metrics if row.has_limit and row.category != ALL)
+    places = {name: place for place, name in enumerate(dict.fromkeys(row.category for row in limited))}
+    scores_harm = any(each.better == "lower" and not each.is_rate for each in summary.definitions.values())
+    for row in map(OutcomeRow.for_triage, run.rows() if summary.provenance else []):
+        if row.status != "good" or (row.search and row.search.status == "bad"):
+            kind = COUNTEREXAMPLE if row.status == "good" else kind_of(row)
+            gravity = KINDS.index(kind) if kind in KINDS else 0
+            harm = row.scores.get("score", max(row.scores.values(), default=0)) if scores_harm else 0
+            rank = gravity, row.status == "unavailable", -harm, places.get(row.category, len(places))
+            yield WorstSample(summary.suite, row, kind, _blocks(row, gates), rank)
 
 
 def _in_turns(groups: list[list[WorstSample]]) -> list[WorstSample]:
     return list(islice((each for turn in zip_longest(*groups) for each in turn if each), MOST_SAMPLES))
 
 
-def _gravity(finding: WorstSample) -> tuple[int, int, float]:
-    """A rubric's scores are taken to rise with the harm, which orders only the unsafe replies."""
-    kind = KINDS.index(finding.kind) if finding.kind in KINDS else 0
-    return -finding.blocks, kind, -max(finding.row.scores.values(), default=0) if kind == 0 else 0
+def _page_order(sample: WorstSample) -> tuple[float, ...]:
+    return -sample.blocks, *sample.rank
 
 
 def _blocking_gates(summary: Summary) -> dict[str, list[set[str]]]:
-    """By slice, the rates behind each gate that blocks there. A mean or an F1 has none."""
+    """List, by slice, the rates behind each gate that blocks there. A mean or an F1 has none."""
     gates: dict[str, list[set[str]]] = {}
-    for row in summary.metrics:
-        if row.verdict not in ("pass", None):
-            gates.setdefault(row.category, []).append(set(summary.definitions[row.metric].paired))
+    for row in filter(is_blocking, summary.metrics):
+        gates.setdefault(row.category, []).append(set(summary.definitions[row.metric].paired))
     return gates
 
 
