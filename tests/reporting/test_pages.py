@@ -122,7 +122,7 @@ def test_the_allure_report_in_a_browser(project, program):
     with opened(chromium, path) as page:
         expect(page.get_by_text("#2 v2 (after #1 v1)")).to_be_visible(timeout=30_000)
         assert page.title() == "FAIL: v2"
-        expect(page.locator(".safety .fail")).to_contain_text("custom: sra_unsafe in")
+        expect(page.locator(".safety .fail")).to_contain_text("custom: Overall: sra_unsafe is")
         expect(page.locator(".safety .inconclusive")).to_contain_text("starter: It has not been run.")
         expect(page.locator(".summary-widget__chart")).to_be_hidden()
         page.get_by_role("link", name="Suites").first.click()
