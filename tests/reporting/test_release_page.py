@@ -131,6 +131,7 @@ def test_redaction_covers_conversations_warnings_and_why_a_run_stopped(project):
     summary = project.summary("v2") | {"finished": False, "reasons": [stop], "warnings": ["SECRET warning"]}
     project.write("reports/v2/chat/summary.json", json.dumps(summary))
     printed = project.command("verdict", "v2", "--html=release.html", "--markdown", "--redact").expect(1).output
+    printed += project.command("show", "v2", "--redact").expect(0, "case-1").output
     release, runs = stored(project)
     release, runs = redacted_release(release), redacted_runs(runs)
     write_results(list(runs.values()), project.folder / "out", release=release)
