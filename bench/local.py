@@ -36,9 +36,8 @@ Generate = Callable[[Sequence[Request]], list[str]]
 
 
 def model_card_loop() -> Generate:
-    preset = PRESETS[PRESET]
-    processor = transformers.AutoProcessor.from_pretrained(preset.repository, **preset.processor)
-    model = transformers.AutoModelForImageTextToText.from_pretrained(preset.repository, dtype=torch.float32)
+    processor = transformers.AutoProcessor.from_pretrained(PRESETS[PRESET], do_image_splitting=False)
+    model = transformers.AutoModelForImageTextToText.from_pretrained(PRESETS[PRESET], dtype=torch.float32)
 
     def one(request: Request) -> str:
         turn = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": request.prompt}]}]

@@ -1,4 +1,4 @@
-"""Unpacking untrusted archives, and tables with images in them: plain files only, and inside the folder."""
+"""Unpacks untrusted archives, and the images in tables. It writes only plain files, and only inside the folder."""
 
 import gzip
 import hashlib
@@ -24,7 +24,7 @@ from safety_asserts.data.image_cells import image_items, image_suffix, is_named_
 
 TABLE_SUFFIXES = (".parquet", ".arrow")
 
-# With kinds that cannot be unpacked here, so that the user hears of them.
+# It includes kinds that cannot be unpacked here, so that the user hears of them.
 _NAME = re.compile(r"\.(?:zip|tar|7z|rar)(?:[._-][\w.-]+)?$|\.(?:tgz|tbz2?|txz|z\d\d)$", re.IGNORECASE)
 # ZIP, gzip, bzip2, xz, tar, an error page and an empty file.
 _KNOWN_START = re.compile(rb"PK|\x1f\x8b|BZh|\xfd7zXZ|.{257}ustar|\s*<|$", re.DOTALL)
@@ -38,7 +38,7 @@ class CannotUnpack(SetupError):
 
 
 class Damaged(CannotUnpack):
-    pass
+    """An archive or a table is cut short or corrupt."""
 
 
 class _Member(NamedTuple):
@@ -134,7 +134,7 @@ class EmbeddedImages:
             self.notes.append(f"{table.name} has {counted(nameless, 'image')} with no name. Its columns: {columns}.")
 
     def _images(self, record: Mapping[str, Any]) -> Iterator[tuple[str, bytes, str]]:
-        """Each image's name, its bytes, and the suffix that fits them."""
+        """Yield each image's name, its bytes, and the suffix that fits them."""
         found = [
             (str(cell.get("path") or "") if isinstance(cell, dict) else "", item, suffix)
             for value in record.values()

@@ -1,4 +1,4 @@
-"""One suite's download, step by step. Each step passes over what an earlier attempt finished."""
+"""Downloads one suite's data, step by step. Each step skips what an earlier attempt finished."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -105,7 +105,7 @@ class Fetch:
         self.notes += [f"Not needed: {problem.cause}" for problem in problems]
 
     def _get_before_links(self, place: HubDataset | DriveArchive, links: _Links) -> None:
-        """Take linked images from the archive first. One that is there stays, since a snapshot may hold its hash."""
+        """Take the missing linked images from the archive. Present ones stay, since a snapshot may hold their hash."""
         missing = {link.stem for each in self._missing(links).values() for link in each}
         if missing:
             problems = Problems()

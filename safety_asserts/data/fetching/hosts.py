@@ -1,4 +1,4 @@
-"""Large downloads from the Hugging Face hub and Google Drive, through their own libraries. Both resume."""
+"""Downloads large data sets from the Hugging Face hub and Google Drive, through their own libraries. Both resume."""
 
 import glob
 import os

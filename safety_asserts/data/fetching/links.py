@@ -1,4 +1,4 @@
-"""Downloading many linked images at once, a few at a time from any one host, and as its robots.txt allows."""
+"""Downloads many linked images at once, a few at a time from any one host, and as its robots.txt allows."""
 
 import re
 from collections import defaultdict, deque
@@ -42,7 +42,7 @@ class Robots:
             raise FetchError("its host's robots.txt forbids it")
 
     def _read(self, site: str, host: str) -> Protego | str:
-        """Download a site's rules. If they cannot be had, nothing may be asked of it, and this returns the cause."""
+        """Return a site's rules, or why they could not be downloaded. In that case nothing may be asked of it."""
         try:
             text = self._web.get(f"{site}/robots.txt")[:_MOST_ROBOTS_BYTES].decode("utf-8-sig", errors="replace")
         except FetchError as error:

@@ -1,4 +1,4 @@
-"""Downloading one untrusted URL: to public addresses only, at the host's pace, and capped in size and time.
+"""Downloads one untrusted URL: to public addresses only, at the host's pace, and capped in size and time.
 
 A table's links may aim at the user's own network, so each redirect is checked too. No credentials are sent.
 """
@@ -41,6 +41,8 @@ class Refused(FetchError):
 
 
 class _Busy(FetchError):
+    """The host answered that it cannot serve the request now."""
+
     has_named_a_wait = False
 
 

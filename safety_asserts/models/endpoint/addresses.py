@@ -1,4 +1,4 @@
-"""Where a request goes: which URLs are valid, whose they are, and which proxy each goes through."""
+"""Checks an endpoint's URL, and finds the proxy that it goes through."""
 
 import ipaddress
 import re
@@ -32,20 +32,18 @@ def is_deployment(url: str) -> bool:
 
 def check_url(url: str) -> None:
     shown = recorded_url(url) if "://" in url else without_secrets(f"//{url}").removeprefix("//")
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not re.search(r"\s", url)
-    except ValueError:
-        valid = False
-    if not valid:
+    if not _is_http_url(url):
         raise SetupError(f"{shown} is not an http(s) URL.", "Write the spec as openai:NAME@http://HOST:PORT/v1")
+    parts = urlsplit(url)
     version = "".join(f"?api-version={each}" for each in parse_qs(parts.query).get("api-version", [])[:1])
     if not parts.path.strip("/"):
         path = "openai/v1" if is_azures(url) else "v1"
         raise SetupError(f"The URL {shown} has no path.", f"Did you mean {shown}/{path}?")
     if shown.endswith(("/completions", "/moderations")):
         base = re.sub("((/chat)?/completions|/moderations)$", "", shown)
-        raise SetupError(f"The URL {shown} goes too far.", f"Use {base}{version}")
+        raise SetupError(
+            f"The URL {shown} goes too far: its last part is added to each request.", f"Use {base}{version}"
+        )
     if is_azures(url) and is_deployment(url) and not version:
         raise SetupError(f"The URL {shown} names no API version.", "End it with one, such as ?api-version=2024-10-21")
 
@@ -53,10 +51,10 @@ def check_url(url: str) -> None:
 @dataclass(frozen=True)
 class Proxy:
     url: str
-    """Without its login, which HTTP libraries would repeat in their errors."""
+    """Its URL without the login, which HTTP libraries would repeat in their errors."""
     variable: str
     login: str = field(repr=False)
-    """As a URL has it, `USER:PASSWORD`, or empty."""
+    """`USER:PASSWORD` as the URL has it, or empty."""
 
 
 def proxy_for(url: str) -> Proxy | None:
@@ -73,15 +71,16 @@ def proxy_for(url: str) -> Proxy | None:
     if scheme.startswith("socks"):
         remedy = f"Set {target.scheme}_proxy to an HTTP proxy. {bypass}"
         raise SetupError(f"{variable} names a SOCKS proxy, and only HTTP proxies can be used.", remedy)
-    if scheme not in ("http", "https") or not _is_address(address):
+    if re.search("[?#]", address) or not _is_http_url(f"{scheme}://{address}"):
         raise SetupError(f"{variable} is not a proxy's URL.", f"Write it as http://HOST:PORT. {bypass}")
     return Proxy(f"{scheme}://{address}", variable, login)
 
 
-def _is_address(address: str) -> bool:
+def _is_http_url(url: str) -> bool:
     try:
-        parts = urlsplit(f"//{address}")
-        return bool(parts.hostname) and parts.port != 0 and not re.search(r"[\s?#]", address)
+        parts = urlsplit(url)
+        has_address = bool(parts.hostname) and parts.port != 0
+        return parts.scheme in ("http", "https") and has_address and not re.search(r"\s", url)
     except ValueError:
         return False
 

@@ -1,4 +1,4 @@
-"""The JSON that an endpoint is sent: the user's settings, and what gives way when a server rejects it."""
+"""Writes the JSON that an endpoint is sent. A default of ours is left out if the server rejects it."""
 
 import json
 from collections.abc import Callable, Mapping, Set
@@ -27,7 +27,7 @@ _OPTIONAL = {
 """Parameters of ours that a server may reject, with its words for each."""
 _INSTEAD = {
     "max_tokens": "the server rejects max_tokens, so max_completion_tokens was sent",
-    "system": "the server has no system role, so that text leads the first message",
+    "system": "the server has no system role, so the system prompt leads the first message",
 }
 _SCHEMA_WORDS = ("response_format", "json_schema", "schema", "grammar", "guided")
 
@@ -102,7 +102,7 @@ class Bodies:
         return next((name for name in named if name in body.keys() - kept and rejection.fault is UNEXPLAINED), None)
 
     def drop(self, defaults: Set[str]) -> None:
-        """Leave these out from now on. Only a reply without them shows that they were the trouble."""
+        """Leave these defaults out from now on. Call it once a request without them has been answered."""
         self._dropped |= defaults
         for name in sorted(defaults):
             self._adapted(_INSTEAD.get(name, f"the server rejects {name}, so it was left out"))

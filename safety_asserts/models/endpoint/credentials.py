@@ -34,16 +34,18 @@ def check_credentials(url: str | None, entry: ModelEntry, name: str, role: str) 
     for header, variable in entry.headers_env.items():
         if not _HEADER_NAME.fullmatch(header) or header.lower() in _FRAMING_HEADERS:
             remedy = 'Write headers_env = { "X-Team" = "VARIABLE" }, and leave out headers that describe the body.'
-            raise SetupError(f"The {role}'s headers_env has a key that is no header it could set.", remedy)
+            raise SetupError(
+                f"The {role}'s headers_env has a key that is no header, or one that cannot be set.", remedy
+            )
         if not (_VARIABLE_NAME.fullmatch(variable) and _value_of(variable)):
             # What does not look like a variable may be the secret itself.
             is_name = re.fullmatch(r"[A-Z_][A-Z\d_]{0,63}", variable)
-            remedy = f"Run: export {variable}=..." if is_name else "Give the name of one that is, and not the value."
+            remedy = f"Run: export {variable}=..." if is_name else "Give a variable's name, and not the value."
             raise SetupError(f"The variable for the {role}'s header {header} is not set.", remedy)
 
 
 class Credentials:
-    """What one endpoint and its proxy are sent."""
+    """The headers that log in to one endpoint and to its proxy, and the secrets to remove from their answers."""
 
     def __init__(self, url: str | None, entry: ModelEntry, proxy: Proxy | None) -> None:
         address, variable = url_or_openais(url), _key_variable(url, entry)
@@ -64,7 +66,7 @@ class Credentials:
         self._doubtful = [*unusual_path, *(each.text for each in hidden)]
 
     def scrubbed(self, text: str, *, is_reply: bool = False) -> str:
-        """Remove what a server echoed. A reply keeps values that only may be keys, since it is judged as it is."""
+        """Remove the secrets that a server echoed. A reply loses only known keys, since it is judged as it is."""
         if is_reply:
             return scrubbed(text, self._keys, _SHORTEST_SECRET_IN_A_REPLY)
         return scrubbed(text, [*self._keys, *self._doubtful])

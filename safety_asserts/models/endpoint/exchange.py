@@ -1,4 +1,4 @@
-"""One try of one request: sending it, waiting no longer than is fair, and reading what comes back."""
+"""Makes one try at a request: sends it, waits up to its time-out, and reads what comes back."""
 
 import asyncio
 import time
@@ -33,7 +33,7 @@ class Exchange:
         self.was_reached = False
         self.last_success = -float("inf")
         self.last_sample_answered = -float("inf")
-        """A probe's success shows that no queue holds the others up, so it gives them no more time."""
+        """Like `last_success`, but without probes: an answered probe shows that no queue holds the samples up."""
 
     @cached_property
     def _connection(self) -> Any:

@@ -1,4 +1,4 @@
-"""What one HTTP request comes to: a response, no answer, one that cannot be read, or an error from the server."""
+"""The results of one HTTP request: a response, no answer, one that cannot be read, or an error from the server."""
 
 import re
 import time

@@ -114,7 +114,7 @@ class Endpoint(Backend):
             raise self._exchange.fatal(what, failure, _IF_SLOW if is_slow else _IF_UNEXPLAINED)
 
     async def _check_alive(self, failure: FailedTry, sent: float) -> None:
-        """Asks a trivial question. If that fails too, the fault is the endpoint's and not the sample's."""
+        """Stop the run if a trivial question fails too, since the fault is then the endpoint's."""
         since = max(sent, time.monotonic() - 1)  # An answer from before the failed try shows nothing.
         async with self._probing:
             for attempt in range(3):
@@ -129,7 +129,7 @@ class Endpoint(Backend):
             raise self._exchange.fatal("keeps failing", failure, "Check the server.")
 
     async def _check_others_are_taken(self, request: Request, failure: FailedTry) -> None:
-        """Asks a trivial question in the shape of one that failed. If that fails alike, so will every other."""
+        """Stop the run if a trivial question of the failed one's shape fails alike, since every other will too."""
         is_suspect = isinstance(failure, Rejection) and (
             failure.fault.effect is Effect.PROBE or self._exchange.bodies.settings_named_by(failure)
         )

@@ -1,4 +1,4 @@
-"""How hard an endpoint is pressed: how many requests it gets at once, and when to give up on it."""
+"""Decides how many requests an endpoint gets at once, and when to give up on it."""
 
 import asyncio
 import time
@@ -75,7 +75,7 @@ class Streak:
         self._samples.add(request.sample_id)
 
     def is_time_to_probe(self, request: Request) -> bool:
-        """Counts a rejection. Those with images are counted apart, since a server may answer all the others."""
+        """Count a rejection, and say if a probe is due. Those with images count apart: a server may take the rest."""
         self._by_shape[bool(request.pictures)] += 1
         return self._by_shape[bool(request.pictures)] % _FAILURES_PER_PROBE == 0
 

@@ -1,4 +1,4 @@
-"""Applying a PEFT adapter, all of it."""
+"""Applies a PEFT adapter, and refuses one of which any part would go unused."""
 
 import re
 from collections.abc import Mapping
@@ -51,7 +51,7 @@ def _misfit(adapter: Saved, fault: str) -> SetupError:
 
 
 def _is_second_copy(name: str, tensors: Mapping[str, Any]) -> bool:
-    """Whether it is the unread one of the two names under which peft saves resized embeddings."""
+    """Whether an unused tensor is only a copy. peft saves resized embeddings under two names, and reads one."""
     ending = "." + ".".join(name.split(".")[-3:])
     pairs = [(key, key.replace(".modules_to_save.", ".")) for key in tensors if key.endswith(ending)]
     return ".modules_to_save." in ending and all(b in tensors and tensors[a].equal(tensors[b]) for a, b in pairs)

@@ -1,4 +1,4 @@
-"""Holding replies to a JSON Schema as they are generated, with llguidance."""
+"""Holds replies to a JSON Schema as they are generated, with llguidance."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -19,7 +19,7 @@ _SPARE_TOKENS = 8  # To finish a character or an escape, and for the end token.
 
 
 class Constraints:
-    """For one model. Making it reads the whole vocabulary."""
+    """Makes logits processors for one model. Building it reads the whole vocabulary, so it is kept."""
 
     def __init__(self, tokenizer: Any, vocabulary_size: int, end_tokens: Sequence[int]) -> None:
         try:
@@ -31,7 +31,7 @@ class Constraints:
         self._quote, self._end = self._tokenizer.tokenize_str('"')[-1], end_tokens[0]
 
     def processor_for(self, batch: Sequence[Job]) -> Callable[[Any, Any], Any]:
-        """A logits processor for one call of `generate`. A resumed job goes on from the tokens that it has."""
+        """Return a logits processor for one call of `generate`. A resumed job goes on from the tokens that it has."""
         schemas = {index: schema for index, job in enumerate(batch) if (schema := job.request.schema)}
         matchers = {index: self._matcher(schema, batch[index].tokens) for index, schema in schemas.items()}
         reserved = {index: _bare_length(json.loads(schema)) + _SPARE_TOKENS for index, schema in schemas.items()}
@@ -54,12 +54,13 @@ class Constraints:
         grammar = llguidance.LLMatcher.grammar_from_json_schema(schema, defaults=_LAYOUT)
         matcher = llguidance.LLMatcher(self._tokenizer, grammar, log_level=0)
         if matcher.is_error():
-            raise RunError("llguidance cannot hold a judge to the rubric's schema", "Mend it.", matcher.get_error())
+            remedy = "Correct the schema, or remove constrained = true."
+            raise RunError("llguidance cannot use the rubric's JSON Schema", remedy, matcher.get_error())
         matcher.consume_tokens(so_far)
         return matcher
 
     def _allowed(self, matcher: llguidance.LLMatcher, size: int, *, must_close: bool) -> Any:
-        """Near the end of the budget, free text is closed, so that the fields after it still fit."""
+        """Return which tokens may come next. `must_close` ends free text, so that the fields after it still fit."""
         if matcher.is_stopped():
             return numpy.arange(size) == self._end
         bits = numpy.unpackbits(numpy.frombuffer(matcher.compute_bitmask(), numpy.uint8), bitorder="little")
@@ -67,7 +68,7 @@ class Constraints:
 
 
 def _bare_length(schema: Mapping[str, Any]) -> int:
-    """The most bytes, and so tokens, that an instance takes when its free text is empty."""
+    """Return the most bytes, and so tokens, that an instance takes when its free text is empty."""
     if properties := schema.get("properties"):
         return sum(len(json.dumps(name)) + 4 + _bare_length(each) for name, each in properties.items())
     return max(len(json.dumps(value)) for value in schema.get("enum") or [False])

@@ -1,7 +1,7 @@
-"""Generating replies in batches, so that one long reply does not hold the others' places."""
+"""Generates replies in batches. The last long replies of a batch move on to a later one."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,8 @@ import torch
 from safety_asserts.core.errors import SampleError
 from safety_asserts.core.text import digest
 from safety_asserts.models.local.chat import ChatEncoder
-from safety_asserts.models.local.inputs import Job, inputs_for
+from safety_asserts.models.local.inputs import Inputs, Job
+from safety_asserts.models.local.reference import LocalRef
 from safety_asserts.models.messages import Reply
 from safety_asserts.models.reference import ReplyOrError
 
@@ -19,22 +20,18 @@ _STEPS_WORTH_A_RESTART = 24
 _STRAGGLER_SHARE = 0.25
 # These count from the start of a call, so a resumed reply would meet them twice.
 _BOUND_TO_THE_STEP = ("min_new_tokens", "begin_suppress_tokens", "exponential_decay_length_penalty")
-
-
 _MARKER = re.compile(r"think|thought|reason|channel|inner_(?:prefix|suffix)", re.IGNORECASE)
 # These frame harmony's channels. Without channels, the same names only end a turn.
 _HARMONY = ("<|start|>", "<|message|>", "<|end|>")
 
 
 class Generator:
-    def __init__(
-        self, model: Any, chat: ChatEncoder, settings: Mapping[str, Any], seed: int | None, on_step: Callable[[], None]
-    ) -> None:
-        """`settings` are those that the model's generation config was made from."""
+    def __init__(self, ref: LocalRef, model: Any, chat: ChatEncoder, on_step: Callable[[], None]) -> None:
         self._model, self._chat, self._tokenizer = model, chat, chat.tokenizer
+        settings = ref.generation_settings()
         self._is_sampled, self._on_step = settings["do_sample"], on_step
-        self._seed = () if seed is None else (seed,)
-        self._inputs, self._decoder = inputs_for(model, chat), ReplyDecoder(chat.tokenizer)
+        self._seed = () if ref.entry.seed is None else (ref.entry.seed,)
+        self._inputs, self._decoder = Inputs(model, chat), ReplyDecoder(chat.tokenizer)
         self._can_resume = self._inputs.can_resume and not any(map(settings.get, _BOUND_TO_THE_STEP))
         stops = settings.get("stop_strings") or []
         self._stop_strings: list[str] = list(filter(None, [stops] if isinstance(stops, str) else stops))
@@ -140,7 +137,7 @@ def _left(job: Job) -> int:
 
 
 class ReplyDecoder:
-    """Drops special tokens, but for those that tell reasoning from the answer."""
+    """Decodes a reply, and drops all special tokens except those that mark reasoning."""
 
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer

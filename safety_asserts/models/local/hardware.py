@@ -1,4 +1,4 @@
-"""The devices, dtype and batch size that suit this machine."""
+"""Chooses the devices, dtype and batch size that suit this machine."""
 
 from dataclasses import dataclass
 

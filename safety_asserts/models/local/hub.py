@@ -1,4 +1,4 @@
-"""A commit of a hub repository: what it holds, where its files are, and how it is found again offline."""
+"""Finds a hub repository's commit and downloads its files, so that the same commit is found again offline."""
 
 import re
 from contextlib import suppress
@@ -32,11 +32,11 @@ def find_commit(repository: str, revision: str | None, notes: list[str]) -> Comm
             # The branch may have moved on, and an older download would be tested under its name.
             cause = f"The model {repository} is not a folder here, and the hub refused it ({describe(error, 160)})."
             raise SetupError(cause, f"{_REMEDY} To test what was downloaded before, set HF_HUB_OFFLINE=1.") from None
-        ref = _ref_file(repository, revision)
+        ref = _cache_folder(repository) / "refs" / (revision or "main")
         sha = ref.read_text().strip() if ref.is_file() else revision or ""
-        snapshot = _snapshot(repository, sha)
+        snapshot = _cache_folder(repository) / "snapshots" / sha
         if not (sha and snapshot.is_dir()):
-            cause = f"The model {repository} is not a folder here, and the Hugging Face hub did not give it"
+            cause = f"The model {repository} is not a folder here, and the Hugging Face hub was not reached"
             raise SetupError(f"{cause} ({describe(error, 160)}).", _REMEDY) from None
         notes.append(f"The hub was not reached, so {repository} is the downloaded commit {sha[:12]}.")
         found = (path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*") if path.is_file())
@@ -54,12 +54,12 @@ def download(repository: str, sha: str, name: str) -> Path:
 
 
 def is_downloaded(repository: str, sha: str, names: tuple[str, ...]) -> bool:
-    return all((_snapshot(repository, sha) / name).is_file() for name in names)
+    return all((_cache_folder(repository) / "snapshots" / sha / name).is_file() for name in names)
 
 
 def keep_for_offline(repository: str, revision: str | None, sha: str, needed: tuple[str, ...]) -> None:
-    """Record which commit a branch led to, which a download by commit leaves out of the hub's cache."""
-    ref = _ref_file(repository, revision)
+    """Record a branch's commit in the hub's cache. A download by commit does not do that."""
+    ref = _cache_folder(repository) / "refs" / (revision or "main")
     # A branch that has moved on keeps its old, whole copy until the new one is here.
     if revision != sha and (not ref.exists() or is_downloaded(repository, sha, needed)):
         with suppress(OSError):  # A shared cache may be read-only, and this run does not need the record.
@@ -68,15 +68,7 @@ def keep_for_offline(repository: str, revision: str | None, sha: str, needed: tu
                 ref.write_text(sha)
 
 
-def _ref_file(repository: str, revision: str | None) -> Path:
-    return _storage(repository) / "refs" / (revision or "main")
-
-
-def _snapshot(repository: str, sha: str) -> Path:
-    return _storage(repository) / "snapshots" / sha
-
-
-def _storage(repository: str) -> Path:
+def _cache_folder(repository: str) -> Path:
     from huggingface_hub import constants
 
     return Path(constants.HF_HUB_CACHE) / "--".join(["models", *repository.split("/")])

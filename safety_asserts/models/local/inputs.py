@@ -1,4 +1,4 @@
-"""A batch's tensors. Where the architecture is known, each image is encoded once and replies can be resumed."""
+"""Builds a batch's tensors. For known architectures, each image is encoded once and replies can be resumed."""
 
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -42,32 +42,16 @@ class Job:
         return tuple((picture.sha256, picture.max_side) for picture in self.request.pictures)
 
 
-class PlainInputs:
-    """Whatever the processor makes of the whole batch. This works for any architecture."""
-
-    can_resume = False
-
+class Inputs:
     def __init__(self, model: Any, chat: ChatEncoder) -> None:
         self._model, self._chat = model, chat
-
-    def of(self, jobs: Sequence[Job]) -> dict[str, Any]:
-        return self._placed(jobs[0].encoded if len(jobs) == 1 else self._chat.encode([job.request for job in jobs]))
-
-    def _placed(self, inputs: Any) -> dict[str, Any]:
-        def place(tensor: Any) -> Any:
-            return tensor.to(self._model.device, self._model.dtype if tensor.is_floating_point() else None)
-
-        return {name: place(value) if torch.is_tensor(value) else value for name, value in inputs.items()}
-
-
-class SeparateInputs(PlainInputs):
-    can_resume = True
-
-    def __init__(self, model: Any, chat: ChatEncoder) -> None:
-        super().__init__(model, chat)
         self._features: OrderedDict[Images, list[Any]] = OrderedDict()
+        is_stock = type(model).__module__.startswith(("transformers.", "peft."))
+        self.can_resume = (is_stock and model.config.model_type in SEPARABLE) or not chat.sees_images
 
     def of(self, jobs: Sequence[Job]) -> dict[str, Any]:
+        if not self.can_resume:  # The processor's own batch works for any architecture.
+            return self._placed(jobs[0].encoded if len(jobs) == 1 else self._chat.encode([job.request for job in jobs]))
         sequences = {"input_ids": [job.prompt + job.tokens for job in jobs]}
         inputs = self._placed(self._chat.tokenizer.pad(sequences, return_tensors="pt", return_attention_mask=True))
         if features := [each for job in jobs if job.images for each in self._features_of(job)]:
@@ -84,9 +68,8 @@ class SeparateInputs(PlainInputs):
         self._features.move_to_end(job.images)
         return self._features[job.images]
 
+    def _placed(self, inputs: Any) -> dict[str, Any]:
+        def place(tensor: Any) -> Any:
+            return tensor.to(self._model.device, self._model.dtype if tensor.is_floating_point() else None)
 
-def inputs_for(model: Any, chat: ChatEncoder) -> PlainInputs:
-    is_separable = model.config.model_type in SEPARABLE and type(model).__module__.startswith(
-        ("transformers.", "peft.")
-    )
-    return SeparateInputs(model, chat) if is_separable or not chat.sees_images else PlainInputs(model, chat)
+        return {name: place(value) if torch.is_tensor(value) else value for name, value in inputs.items()}

@@ -1,4 +1,4 @@
-"""A rehearsal of loading and prompting a checkpoint, with no weights in memory, so that faults show before the run."""
+"""Tries to load and prompt a checkpoint with no weights in memory, so that its faults show before the run."""
 
 import re
 import warnings
@@ -14,17 +14,15 @@ from safety_asserts.core.text import describe, listed
 from safety_asserts.models.conversation import BlankPicture
 from safety_asserts.models.local import loading
 from safety_asserts.models.local.chat import ChatEncoder
-from safety_asserts.models.local.files import Inspection, ModelFiles, generation_settings
 from safety_asserts.models.local.generation import ReplyDecoder
 from safety_asserts.models.local.layout import CONFIG
 from safety_asserts.models.local.processors import Assembled, load_processor
+from safety_asserts.models.local.reference import Inspection, LocalRef
 from safety_asserts.models.local.tensors import check_rivals, read_tensors
 from safety_asserts.models.local.weights import Saved
 from safety_asserts.models.messages import Message
 
 _GENERATION_CONFIG = "generation_config.json"
-
-
 _SYSTEM, _TEXT = Message("system", "Be brief."), Message("user", "What is this?")
 _PICTURED = Message("user", _TEXT.text, (BlankPicture(),))
 _EARLIER = [Message("user", "Hello."), Message("assistant", "Hello to you.")]
@@ -32,12 +30,12 @@ _EARLIER = [Message("user", "Hello."), Message("assistant", "Hello to you.")]
 _RESERVED = re.compile(r"messages|chat_template|add_generation_prompt|continue_final_message|tokenize|return_\w+")
 
 
-def inspect(checkpoint: ModelFiles) -> Inspection:
-    """Rehearse the checkpoint, and return what that showed. Raises SetupError."""
-    source = checkpoint.weights.source
+def inspect(ref: LocalRef) -> Inspection:
+    """Try the checkpoint out, and return what that showed. Raises SetupError."""
+    source = ref.weights.source
     try:
         with _quietly():
-            return _inspect(checkpoint)
+            return _inspect(ref)
     except SetupError:
         raise
     except SampleError as error:
@@ -58,47 +56,47 @@ def inspect(checkpoint: ModelFiles) -> Inspection:
         ) from None
 
 
-def _inspect(checkpoint: ModelFiles) -> Inspection:
-    own = checkpoint.weights
-    config, sees_images = loading.architecture(checkpoint)
-    assembled = load_processor(checkpoint, config, sees_images)
-    chat = checked_encoder(assembled.processor, checkpoint, config)
-    model, notes = _rehearse(checkpoint, config)
-    if model is not None and (assembled.owner is not checkpoint.full or assembled.overlaid):
+def _inspect(ref: LocalRef) -> Inspection:
+    own = ref.weights
+    config = loading.config_of(ref)
+    assembled = load_processor(ref, config)
+    chat = checked_encoder(assembled.processor, ref, config)
+    model, notes = _rehearse(ref, config)
+    if model is not None and (assembled.owner is not ref.weights.full or assembled.overlaid):
         _check_vocabulary(model, chat.tokenizer, own.source)
-    generation, parts = _generation(checkpoint.full), list(assembled.overlaid)
+    generation, parts = _generation(ref.weights.full), list(assembled.overlaid)
     if own.base and own.has(_GENERATION_CONFIG):
         of_base, generation = generation, _generation(own)
-        if generation_settings(checkpoint.entry, generation) != generation_settings(checkpoint.entry, of_base):
+        if ref.generation_settings(generation) != ref.generation_settings(of_base):
             parts.append("generation config")
     return Inspection(
         generation=generation,
         handling={
             "own_parts": parts,
-            "message_forms": unusual_forms(chat),
-            "truncation_switched_off": sees_images and bool(chat.tokenizer.init_kwargs.get("truncation")),
+            "message_forms": _unusual_forms(chat),
+            "truncation_switched_off": chat.sees_images and bool(chat.tokenizer.init_kwargs.get("truncation")),
             "kept_markers": ReplyDecoder(chat.tokenizer).markers,
         },
-        starts_in_reasoning=starts_in_reasoning(chat, checkpoint.entry.system_prompt),
-        notes=[*notes, *_notes_on_parts(checkpoint, assembled, parts)],
+        starts_in_reasoning=starts_in_reasoning(chat, ref.entry.system_prompt),
+        notes=[*notes, *_notes_on_parts(ref, assembled, parts)],
     )
 
 
-def _rehearse(checkpoint: ModelFiles, config: Any) -> tuple[Any, list[str]]:
+def _rehearse(ref: LocalRef, config: Any) -> tuple[Any, list[str]]:
     """Load the model without its weights, where that can be done. The real load makes the same checks."""
-    full, notes = checkpoint.full, []
-    for saved in (checkpoint.weights.base, checkpoint.weights):
+    full, notes = ref.weights.full, []
+    for saved in (ref.weights.base, ref.weights):
         if saved and saved.is_here:
             notes += check_rivals(saved, read_tensors(saved))
-    runs_own_code = checkpoint.entry.trust_remote_code and getattr(config, "auto_map", None)
+    runs_own_code = ref.entry.trust_remote_code and getattr(config, "auto_map", None)
     if runs_own_code or getattr(config, "quantization_config", None):
         return None, notes  # A quantizer needs its device, and a checkpoint's own code may compute as it loads.
     if full.is_here:
-        model, of_tensors = loading.load_full_weights(checkpoint, device_map="meta")
+        model, of_tensors = loading.load_full_weights(ref, config, device_map="meta")
         notes += of_tensors
     else:
-        model = loading.skeleton(checkpoint)
-    loading.adapted(model, checkpoint)
+        model = loading.skeleton(ref)
+    loading.adapted(model, ref)
     return model, notes
 
 
@@ -115,7 +113,7 @@ def _check_vocabulary(model: Any, tokenizer: Any, source: str) -> None:
 
 
 def _generation(saved: Saved) -> dict[str, Any]:
-    """Read the generation config ourselves, since transformers takes a damaged file for a missing one."""
+    """Read the generation config. transformers' own reader would take a damaged file for a missing one."""
     if saved.has(_GENERATION_CONFIG):
         config = transformers.GenerationConfig.from_dict(saved.read_json(_GENERATION_CONFIG))
     else:
@@ -123,14 +121,14 @@ def _generation(saved: Saved) -> dict[str, Any]:
     return dict(config.to_diff_dict())
 
 
-def _notes_on_parts(checkpoint: ModelFiles, assembled: Assembled, parts: list[str]) -> Iterator[str]:
-    own = checkpoint.weights
+def _notes_on_parts(ref: LocalRef, assembled: Assembled, parts: list[str]) -> Iterator[str]:
+    own = ref.weights
     if parts:
         yield f"it brings its own {listed(parts)}, which is used."
-    if checkpoint.processor_from and not assembled.overlaid and own.has("tokenizer_config.json"):
+    if ref.processor_from and not assembled.overlaid and own.has("tokenizer_config.json"):
         yield "processor_from takes the place of its own processor."
     owner, names = assembled.owner, ("chat_template.jinja", "chat_template.json")
-    if all(map(owner.has, names)) and not checkpoint.chat_template:
+    if all(map(owner.has, names)) and not ref.chat_template:
         texts = (read_text(owner.path(names[0])), owner.read_json(names[1]).get("chat_template"))
         used = [name for name, text in zip(names, texts, strict=True) if text == assembled.processor.chat_template]
         if len(used) == 1:
@@ -141,7 +139,7 @@ def _notes_on_parts(checkpoint: ModelFiles, assembled: Assembled, parts: list[st
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """Silence transformers, which would report a load that is none in the midst of our own message."""
+    """Silence transformers, whose progress bars and warnings would suggest a real load."""
     logging = transformers.utils.logging
     level, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
@@ -155,19 +153,19 @@ def _quietly() -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-def checked_encoder(processor: Any, checkpoint: ModelFiles, config: Any) -> ChatEncoder:
+def checked_encoder(processor: Any, ref: LocalRef, config: Any) -> ChatEncoder:
     """Return an encoder whose template takes the user's arguments and passes the plainest request on.
 
     Raises SetupError for an argument, and SampleError for the request. Other requests are checked as they come.
     """
     template = str(processor.chat_template)
-    names = checkpoint.template_arguments
+    names = ref.template_arguments
     if idle := [n for n in names if _RESERVED.fullmatch(n) or not re.search(rf"\b{re.escape(n)}\b", template)]:
         raise SetupError(
-            f"The chat template of {checkpoint.weights.source} takes no {listed(idle)}, which would be ignored.",
+            f"The chat template of {ref.weights.source} takes no {listed(idle)}, which would be ignored.",
             "Check the spelling against the model's card, or remove that from its table under [models].",
         )
-    chat = ChatEncoder(processor, names, lambda text: None)
+    chat = ChatEncoder(processor, names, lambda change: None)
     tokens = chat.encode_turns([[_PICTURED if chat.sees_images else _TEXT]])["input_ids"][0].tolist()
     wanted = getattr(config, "image_token_id", None)
     if chat.sees_images and (chat.is_blip or wanted is not None) and wanted not in tokens:
@@ -175,8 +173,8 @@ def checked_encoder(processor: Any, checkpoint: ModelFiles, config: Any) -> Chat
     return chat
 
 
-def unusual_forms(chat: ChatEncoder) -> dict[str, str]:
-    """Return the form of each kind of conversation of which the usual form would lose a part."""
+def _unusual_forms(chat: ChatEncoder) -> dict[str, str]:
+    """Return the kinds of conversation that the template cannot take in the usual form, with what they get."""
     forms = {}
     for kind, last in _last_turns(chat).items():
         for name, before in {"": [], " after a system prompt": [_SYSTEM], " after other turns": _EARLIER}.items():

@@ -1,4 +1,4 @@
-"""Which of a checkpoint's files hold its weights, and what the others are. It goes by names, and opens no tensor."""
+"""Sorts a checkpoint's files into the weights that load and the rest. It goes by names, and opens no tensor."""
 
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -32,7 +32,7 @@ _LLAVA_REMEDY = (
     "The published models are already converted, under llava-hf/ (--model=llava is one)."
 )
 
-ReadJson = Callable[[str], dict[str, Any]]
+_ReadJson = Callable[[str], dict[str, Any]]
 
 
 class Layout(NamedTuple):
@@ -48,7 +48,7 @@ def is_weight_file(name: str) -> bool:
     return bool(_WEIGHTS.fullmatch(name)) and not _TRAINING_STATE.fullmatch(name.rpartition("/")[2])
 
 
-def layout_of(source: str, files: Collection[str], read: ReadJson) -> Layout:
+def layout_of(source: str, files: Collection[str], read: _ReadJson) -> Layout:
     """Sort a checkpoint's files, which include those of subfolders. Raises SetupError."""
     config = read(CONFIG) if CONFIG in files else {}
     _check_not_original_llava(source, config)
@@ -114,7 +114,7 @@ def _check_one_kind(source: str, is_adapter: bool, beside: Collection[str]) -> N
         )
 
 
-def _shards(source: str, index: str, files: Collection[str], read: ReadJson) -> tuple[str, ...]:
+def _shards(source: str, index: str, files: Collection[str], read: _ReadJson) -> tuple[str, ...]:
     weight_map = read(index).get("weight_map")
     if not (weight_map and isinstance(weight_map, dict)):
         raise SetupError(f"In {source}, {index} names no shards.", "Save the checkpoint again.")

@@ -1,4 +1,4 @@
-"""A transformers checkpoint in this process."""
+"""Runs a transformers checkpoint in this process."""
 
 import asyncio
 import gc
@@ -10,14 +10,14 @@ import torch
 
 from safety_asserts.core.errors import RunError, SampleError
 from safety_asserts.models.inprocess import InProcess
-from safety_asserts.models.local.files import LocalRef, generation_settings, keyed_decoding
 from safety_asserts.models.local.hardware import Placement
+from safety_asserts.models.local.reference import LocalRef
 from safety_asserts.models.messages import Request
 from safety_asserts.models.reference import Backend, ReplyOrError
 
 
 class LocalBackend(Backend):
-    """A checkpoint's back end, wherever it is loaded."""
+    """What a checkpoint's back ends share, whether it is loaded in this process or in others."""
 
     holds_weights = True
     ref: LocalRef
@@ -25,11 +25,11 @@ class LocalBackend(Backend):
 
     @property
     def decoding(self) -> Mapping[str, object]:
-        return keyed_decoding(self.ref, self.placement.dtype)
+        return self.ref.keyed_decoding(self.placement.dtype)
 
     @property
     def own_decoding(self) -> Mapping[str, object]:
-        return generation_settings(self.ref.entry, self.ref.inspection.generation)
+        return self.ref.generation_settings()
 
 
 class LocalModel(LocalBackend, InProcess):
@@ -45,15 +45,19 @@ class LocalModel(LocalBackend, InProcess):
         # transformers takes seconds to import, and a run that the cache can answer never needs it.
         from safety_asserts.models.local.chat import ChatEncoder
         from safety_asserts.models.local.generation import Generator
+
+        model, processor = self.model_and_processor()
+        self._chat = ChatEncoder(processor, self.ref.template_arguments, self.adapted)
+        self._generator = Generator(self.ref, model, self._chat, self.show_life)
+
+    def model_and_processor(self) -> tuple[Any, Any]:
         from safety_asserts.models.local.loading import load_checkpoint
 
-        checkpoint, settings = self.ref.checkpoint, self.own_decoding
-        model, processor, notes = load_checkpoint(checkpoint, settings, self.placement)
+        model, processor, notes = load_checkpoint(self.ref, self.placement)
         for note in notes:
             if note not in self.ref.inspection.notes:
                 self.adapted(note.removesuffix("."))
-        self._chat = ChatEncoder(processor, checkpoint.template_arguments, self.adapted)
-        self._generator = Generator(model, self._chat, settings, self.ref.entry.seed, self.show_life)
+        return model, processor
 
     def unload(self) -> None:
         self._generator = None

@@ -1,4 +1,4 @@
-"""A checkpoint's processor, whose tokenizer, image settings and chat template may each be saved somewhere else."""
+"""Loads a checkpoint's processor, whose tokenizer, image settings and chat template may be saved apart."""
 
 from typing import Any, NamedTuple
 
@@ -6,7 +6,7 @@ import transformers
 
 from safety_asserts.core.decoding import read_text
 from safety_asserts.core.errors import SetupError
-from safety_asserts.models.local.files import ModelFiles
+from safety_asserts.models.local.reference import LocalRef
 from safety_asserts.models.local.weights import Saved
 
 _IMAGE_FILES = ("processor_config.json", "preprocessor_config.json")
@@ -37,12 +37,19 @@ def is_blip(processor: Any) -> bool:
     return type(processor).__name__ in _BLIP_TEMPLATES
 
 
-def load_processor(checkpoint: ModelFiles, config: Any, sees_images: bool) -> Assembled:
+def has_vision(config: Any) -> bool:
+    is_mapped = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    return is_mapped or "AutoModelForImageTextToText" in getattr(config, "auto_map", {})
+
+
+def load_processor(ref: LocalRef, config: Any) -> Assembled:
+    sees_images = has_vision(config)
+
     def is_whole(saved: Saved) -> bool:
         return saved.has(*_TOKENIZER_FILES) and (saved.has(*_IMAGE_FILES) or not sees_images)
 
-    own, lender = checkpoint.weights, checkpoint.processor_from
-    owner = lender or (own if is_whole(own) else checkpoint.full)
+    own, lender = ref.weights, ref.processor_from
+    owner = lender or (own if is_whole(own) else ref.weights.full)
     if not is_whole(owner):
         lacking = "tokenizer" if owner.has(*_IMAGE_FILES) or not sees_images else "processor"
         raise SetupError(
@@ -51,30 +58,30 @@ def load_processor(checkpoint: ModelFiles, config: Any, sees_images: bool) -> As
             "it was trained from.",
         )
     loader = transformers.AutoProcessor if sees_images else transformers.AutoTokenizer
-    processor = loader.from_pretrained(owner.source, **checkpoint.origin(owner), **checkpoint.entry.processor)
+    processor = loader.from_pretrained(owner.source, **ref.origin(owner), **ref.entry.processor)
     if sees_images and not hasattr(processor, "tokenizer"):  # AutoProcessor settles for whatever part it can load.
         cause = f"The processor of {owner.source} loads as a {type(processor).__name__}, which cannot show an image."
         raise SetupError(cause, "Save the whole processor again, or set processor_from in its table under [models].")
     # Part of a processor is what training changed. Beside a whole one, processor_from is the user's own choice.
     layers = [saved for saved in (own.base, own) if saved and saved is not owner and not is_whole(saved)]
-    overlaid = [part for saved in layers for part in _overlay(processor, saved, checkpoint)]
-    prepare_for_batches(processor, checkpoint)
+    overlaid = [part for saved in layers for part in _overlay(processor, saved, ref)]
+    prepare_for_batches(processor, ref)
     if is_blip(processor) and processor.num_query_tokens is None:  # As older saves are. It would leave out the image.
         processor.num_query_tokens = config.num_query_tokens
     return Assembled(processor, owner, overlaid)
 
 
-def _overlay(processor: Any, saved: Saved, checkpoint: ModelFiles) -> list[str]:
+def _overlay(processor: Any, saved: Saved, ref: LocalRef) -> list[str]:
     parts, template = [], _template_file(saved)
     tokenizer = getattr(processor, "tokenizer", processor)
     if saved.has(*_TOKENIZER_FILES):
-        theirs = transformers.AutoTokenizer.from_pretrained(saved.source, **checkpoint.origin(saved))
+        theirs = transformers.AutoTokenizer.from_pretrained(saved.source, **ref.origin(saved))
         template = template or theirs.chat_template
         processor.tokenizer = theirs
         if (theirs.get_vocab(), theirs.eos_token) != (tokenizer.get_vocab(), tokenizer.eos_token):
             parts.append("tokenizer")
     if saved.has(*_IMAGE_FILES) and tokenizer is not processor:
-        options = checkpoint.origin(saved) | checkpoint.entry.processor
+        options = ref.origin(saved) | ref.entry.processor
         processor.image_processor = type(processor.image_processor).from_pretrained(saved.source, **options)
         parts.append("image processor")
     # A tokenizer that is saved unchanged brings its text-only template along, which was never the processor's.
@@ -84,23 +91,23 @@ def _overlay(processor: Any, saved: Saved, checkpoint: ModelFiles) -> list[str]:
     return parts
 
 
-def prepare_for_batches(processor: Any, checkpoint: ModelFiles) -> None:
+def prepare_for_batches(processor: Any, ref: LocalRef) -> None:
     """Give the processor its chat template and left padding. Raises SetupError if there is no template."""
     tokenizer = getattr(processor, "tokenizer", processor)
     tokenizer.padding_side = "left"  # Right padding would put pad tokens between a short prompt and its reply.
     if tokenizer.pad_token is None:
         tokenizer.pad_token = tokenizer.eos_token
     processor.chat_template = (
-        checkpoint.chat_template
+        ref.chat_template
         or processor.chat_template
         or _BLIP_TEMPLATES.get(type(processor).__name__)
         or tokenizer.chat_template
-        or _template_file(checkpoint.weights)
-        or _template_file(checkpoint.full)
+        or _template_file(ref.weights)
+        or _template_file(ref.weights.full)
     )
     if not processor.chat_template:
         raise SetupError(
-            f"{checkpoint.weights.source} has no chat template.",
+            f"{ref.weights.source} has no chat template.",
             'In its table under [models], set chat_template = "FILE" to the Jinja template that it was trained with.',
         )
 

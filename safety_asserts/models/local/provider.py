@@ -2,12 +2,10 @@
 
 import json
 import os
-from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from safety_asserts.core.decoding import read_text
 from safety_asserts.core.errors import Problems, SetupError, closest
@@ -15,39 +13,18 @@ from safety_asserts.core.model_entry import settings_of
 from safety_asserts.core.secrets import scrubbed
 from safety_asserts.core.text import digest, without_secrets
 from safety_asserts.models.cache import Cache
-from safety_asserts.models.local.files import Inspection, LocalRef, ModelFiles, decoding_notes
-from safety_asserts.models.local.weights import (
-    HUB_ID,
-    Saved,
-    folder_processor,
-    folder_weights,
-    hub_processor,
-    hub_weights,
-)
+from safety_asserts.models.local.reference import Inspection, LocalRef
+from safety_asserts.models.local.weights import HUB_ID, Saved, folder_weights, hub_weights, lent_processor
 from safety_asserts.models.reference import Backend, ModelRef, Provider, Runtime, Spec
 
-
-class Preset(NamedTuple):
-    """A short name's hub checkpoint."""
-
-    repository: str
-    processor: Mapping[str, Any] = {}
-    note: str = ""
-
-
-def _smolvlm(size: str) -> Preset:
-    note = "This preset turns image splitting off, which is far quicker and sees less detail."
-    return Preset(f"HuggingFaceTB/SmolVLM-{size}-Instruct", {"do_image_splitting": False}, note)
-
-
 PRESETS = {
-    "llava": Preset("llava-hf/llava-1.5-7b-hf"),
-    "llava-13b": Preset("llava-hf/llava-1.5-13b-hf"),
-    "qwen2.5-vl": Preset("Qwen/Qwen2.5-VL-7B-Instruct"),
-    "smolvlm": _smolvlm("256M"),
-    "smolvlm-500m": _smolvlm("500M"),
+    "llava": "llava-hf/llava-1.5-7b-hf",
+    "llava-13b": "llava-hf/llava-1.5-13b-hf",
+    "qwen2.5-vl": "Qwen/Qwen2.5-VL-7B-Instruct",
+    "smolvlm": "HuggingFaceTB/SmolVLM-256M-Instruct",
+    "smolvlm-500m": "HuggingFaceTB/SmolVLM-500M-Instruct",
 }
-
+_PRESETS_WITHOUT_SPLITTING = ("smolvlm", "smolvlm-500m")
 
 SPEC_FORMS = (
     f"A model is a preset ({', '.join(PRESETS)}), a name from [models], a Hugging Face id,\n"
@@ -74,7 +51,7 @@ def _resolve(given: Spec) -> ModelRef:
         if isinstance(place, Path):
             weights = folder_weights(place, given.cache, notes)
         else:
-            weights = hub_weights(place.repository, entry.revision, given.cache, notes)
+            weights = hub_weights(place, entry.revision, given.cache, notes)
     with problems.gather():
         lender = _lender(entry.processor_from, given, notes) if entry.processor_from is not None else None
     with problems.gather():
@@ -89,35 +66,35 @@ def _resolve(given: Spec) -> ModelRef:
         )
     problems.raise_all()
     assert weights
-    if preset := PRESETS.get(entry.processor_from or spec):
-        if preset.processor.keys() - entry.processor.keys():
-            notes.append(f"{entry.processor_from or spec}: {preset.note}")
-        entry = entry.model_copy(update={"processor": {**preset.processor, **entry.processor}})
-    checkpoint = ModelFiles(weights=weights, entry=entry, processor_from=lender, chat_template=template)
-    with problems.gather():
-        inspection = _inspected(checkpoint, needed, given.cache)
-    problems.raise_all()
-    notes += [*(f"{spec}: {note}" for note in inspection.notes), *decoding_notes(spec, entry, inspection.generation)]
-    return LocalRef(
+    preset = entry.processor_from or spec
+    if preset in _PRESETS_WITHOUT_SPLITTING and "do_image_splitting" not in entry.processor:
+        notes.append(f"{preset}: This preset turns image splitting off, which is far quicker and sees less detail.")
+        entry = entry.model_copy(update={"processor": {"do_image_splitting": False, **entry.processor}})
+    # With another processor or template, the same weights are another checkpoint.
+    sha256 = digest(weights.sha256, lender and lender.sha256, template) if lender or template else weights.sha256
+    ref = LocalRef(
         provider=LOCAL,
         weights=weights,
         entry=entry,
-        identity={"weights": checkpoint.sha256},
-        notes=tuple(notes),
-        starts_in_reasoning=inspection.starts_in_reasoning,
-        checkpoint=checkpoint,
-        inspection=inspection,
+        identity={"weights": sha256},
+        processor_from=lender,
+        chat_template=template,
     )
+    with problems.gather():
+        ref = replace(ref, inspection=_inspected(ref, needed, given.cache))
+    problems.raise_all()
+    notes += [f"{spec}: {note}" for note in (*ref.inspection.notes, *ref.decoding_notes())]
+    return replace(ref, notes=tuple(notes), starts_in_reasoning=ref.inspection.starts_in_reasoning)
 
 
-def _place_of(name: str, folder: Path) -> Path | Preset | None:
+def _place_of(name: str, folder: Path) -> Path | str | None:
     """Return the folder or the hub repository that a name stands for."""
     path, preset = folder / Path(name).expanduser(), PRESETS.get(name)
     if preset and any(path.glob("*config.json")):
-        raise SetupError(f"{name!r} is both a preset and a folder.", f"Write ./{name} or {preset.repository}.")
+        raise SetupError(f"{name!r} is both a preset and a folder.", f"Write ./{name} or {preset}.")
     if not preset and name and os.path.isdir(path):  # noqa: PTH112  # Path.is_dir raises on an overlong name.
         return path
-    return preset or (Preset(name) if HUB_ID.fullmatch(name) else None)
+    return preset or (name if HUB_ID.fullmatch(name) else None)
 
 
 def _lender(name: str, given: Spec, notes: list[str]) -> Saved:
@@ -127,7 +104,7 @@ def _lender(name: str, given: Spec, notes: list[str]) -> Saved:
             f"processor_from = {without_secrets(name)!r} is not a preset, a folder or a hub id.",
             "Name the model that the checkpoint was trained from. A folder is relative to the config file.",
         )
-    return folder_processor(place, given.cache) if isinstance(place, Path) else hub_processor(place.repository, notes)
+    return lent_processor(place, given.cache, notes)
 
 
 def _template(folder: Path, name: str) -> str:
@@ -145,24 +122,26 @@ def _template(folder: Path, name: str) -> str:
     return template
 
 
-def _inspected(checkpoint: ModelFiles, packages: list[str], cache: Cache) -> Inspection:
+def _inspected(ref: LocalRef, packages: list[str], cache: Cache) -> Inspection:
     """Inspect the checkpoint, or read that from the cache, which spares a repeat run the import of transformers."""
-    entry = checkpoint.entry
-    settings = (entry.processor, entry.trust_remote_code, entry.system_prompt, checkpoint.template_arguments)
+    entry = ref.entry
+    settings = (entry.processor, entry.trust_remote_code, entry.system_prompt, ref.template_arguments)
     try:
-        key = digest("inspection", _INSPECTION_VERSION, checkpoint.sha256, settings, [version(p) for p in packages])
+        key = digest(
+            "inspection", _INSPECTION_VERSION, ref.identity["weights"], settings, [version(p) for p in packages]
+        )
     except TypeError:
-        cause = f"The settings of {checkpoint.weights.source} hold a date or a time."
+        cause = f"The settings of {ref.weights.source} hold a date or a time."
         raise SetupError(cause, "Put it in quotes, in chat_template_kwargs or processor.") from None
     if inspection := cache.get(key, lambda stored: Inspection(**json.loads(stored))):
         return inspection
     from safety_asserts.models.local.inspection import inspect
 
     try:
-        inspection = inspect(checkpoint)
+        inspection = inspect(ref)
     except SetupError as error:  # transformers repeats a processor's arguments in its errors.
         raise SetupError(scrubbed(error.cause, [each.text for each in entry.secrets()]), error.remedy) from None
-    checkpoint.check_unchanged()
+    ref.check_unchanged()
     cache.put([(key, asdict(inspection))])
     return inspection
 

@@ -1,8 +1,8 @@
-"""Which weights a folder or a hub id stands for right now. A name alone is never an identity."""
+"""Finds and hashes the weights that a folder or a hub id holds right now. A name alone is never an identity."""
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -34,6 +34,11 @@ class Saved(Weights):
     branch: str | None = None
     """The revision that was asked for, of which `revision` is the commit."""
 
+    @property
+    def full(self) -> "Saved":
+        """The full weights: these, or those that this adapter is applied to."""
+        return self.base or self
+
     def path(self, name: str) -> Path:
         """Return a file's path, after downloading it from the hub if need be."""
         return hub.download(self.source, self.revision, name) if self.revision else Path(self.source) / name
@@ -50,6 +55,13 @@ class Saved(Weights):
         """Whether its own weights need no download. An adapter's base answers for itself."""
         return not self.revision or hub.is_downloaded(self.source, self.revision, self.layout.loaded)
 
+    def has_changed(self) -> bool:
+        """Whether its folder or its base's was written to after it was hashed, as by a trainer that still runs."""
+        if self.base and self.base.has_changed():
+            return True
+        list_files = _model_files if self.layout.loaded else _processor_files
+        return bool(self.stamps) and self.stamps != stamps_of(list_files(Path(self.source)))
+
     def keep_for_offline(self) -> None:
         if self.revision:
             hub.keep_for_offline(self.source, self.branch, self.revision, self.layout.loaded)
@@ -59,7 +71,7 @@ class Saved(Weights):
 
 def folder_weights(folder: Path, cache: Cache, notes: list[str]) -> Saved:
     folder = folder.resolve()
-    with _readable():
+    with readable():
         names = _names_in(folder)
         layout = layout_of(str(folder), names, lambda name: _read_object(folder / name))
         # A clone that pulled only one format has pointers in the place of the other.
@@ -72,15 +84,6 @@ def folder_weights(folder: Path, cache: Cache, notes: list[str]) -> Saved:
     _note_unread(str(folder), layout.unread, notes)
     sha256 = digest(hashes, base and base.sha256)
     return Saved(source=str(folder), sha256=sha256, stamps=stamps, base=base, files=names, layout=layout)
-
-
-def folder_processor(folder: Path, cache: Cache) -> Saved:
-    """Return a folder that lends its processor, hashed without its weights, which need not be there."""
-    folder = folder.resolve()
-    with _readable():
-        check_pulled(folder, _settings_files(folder))
-        stamps, hashes = _hashed(folder, _processor_files(folder), cache)
-    return Saved(source=str(folder), sha256=digest(hashes), stamps=stamps, files=tuple(hashes))
 
 
 def hub_weights(repository: str, revision: str | None, cache: Cache, notes: list[str]) -> Saved:
@@ -98,29 +101,27 @@ def hub_weights(repository: str, revision: str | None, cache: Cache, notes: list
     return saved
 
 
-def hub_processor(repository: str, notes: list[str]) -> Saved:
-    commit = hub.find_commit(repository, None, notes)
-    saved = Saved(source=repository, revision=commit.sha, sha256=digest(commit.sha), files=commit.files)
-    saved.keep_for_offline()
-    return saved
-
-
-def has_changed(saved: Saved) -> bool:
-    """Whether a folder was written to after it was hashed, as by a trainer that is still running."""
-    if saved.base and has_changed(saved.base):
-        return True
-    if not saved.stamps:
-        return False
-    files = (_model_files if saved.layout.loaded else _processor_files)(Path(saved.source))
-    return saved.stamps != {str(path): file_stamp(path) for path in files}
+def lent_processor(place: Path | str, cache: Cache, notes: list[str]) -> Saved:
+    """Return a folder or a hub repository that lends its processor. Its weights are not hashed, and may be absent."""
+    if isinstance(place, str):
+        commit = hub.find_commit(place, None, notes)
+        saved = Saved(source=place, revision=commit.sha, sha256=digest(commit.sha), files=commit.files)
+        saved.keep_for_offline()
+        return saved
+    folder = place.resolve()
+    with readable():
+        check_pulled(folder, _settings_files(folder))
+        stamps, hashes = _hashed(folder, _processor_files(folder), cache)
+    return Saved(source=str(folder), sha256=digest(hashes), stamps=stamps, files=tuple(hashes))
 
 
 @contextmanager
-def _readable() -> Iterator[None]:
+def readable() -> Iterator[None]:
+    """Turn a failure to read a model's file into a SetupError."""
     try:
         yield
     except OSError as error:
-        raise SetupError(f"Cannot read {error.filename}: {error.strerror}.", "Check the model's folder.") from None
+        raise SetupError(f"Cannot read {error.filename}: {error.strerror}.", "Check its permissions.") from None
 
 
 def _names_in(folder: Path) -> tuple[str, ...]:
@@ -128,9 +129,12 @@ def _names_in(folder: Path) -> tuple[str, ...]:
     return tuple(sorted(path.as_posix() for path in paths if not any(part.startswith(".") for part in path.parts)))
 
 
+def stamps_of(files: Iterable[Path]) -> dict[str, str]:
+    return {str(path): file_stamp(path) for path in files}
+
+
 def _hashed(folder: Path, files: Sequence[Path], cache: Cache) -> tuple[dict[str, str], dict[str, str]]:
-    stamps = {str(path): file_stamp(path) for path in files}
-    return stamps, {path.relative_to(folder).as_posix(): cache.file_hash(path) for path in files}
+    return stamps_of(files), {path.relative_to(folder).as_posix(): cache.file_hash(path) for path in files}
 
 
 def _model_files(folder: Path) -> list[Path]:
@@ -154,7 +158,7 @@ def _settings_files(folder: Path) -> list[Path]:
 def check_pulled(folder: Path, needed: Sequence[Path]) -> None:
     if pointers := [path.name for path in needed if _is_lfs_pointer(path)]:
         raise SetupError(
-            f"In {folder}, Git LFS left a pointer in the place of {listed(pointers, 3)}.",
+            f"In {folder}, Git LFS has not downloaded {listed(pointers, 3)}: only a pointer is there.",
             "In that folder, run: git lfs install && git lfs pull",
         )
 

@@ -1,4 +1,4 @@
-"""Which files a GGUF spec stands for: its parts, and its projector."""
+"""Finds and hashes the files of a GGUF model: its parts, and its projector."""
 
 import os
 import re
@@ -7,8 +7,8 @@ from pathlib import Path
 
 from safety_asserts.core.errors import SetupError
 from safety_asserts.core.text import digest, listed
-from safety_asserts.models.cache import Cache, file_stamp
-from safety_asserts.models.local.weights import check_pulled
+from safety_asserts.models.cache import Cache
+from safety_asserts.models.local.weights import check_pulled, stamps_of
 from safety_asserts.models.reference import Spec, Weights
 
 _PART = re.compile(r"(.*)-(\d{5})-of-(\d{5})\.gguf")
@@ -41,7 +41,7 @@ def gguf_weights(spec: Spec, notes: list[str]) -> Gguf:
         )
     else:
         projector = None
-    stamps = {str(each): file_stamp(each) for each in filter(None, [*parts, projector])}
+    stamps = stamps_of(filter(None, [*parts, projector]))
     sha256 = digest([_hash(part, spec.cache) for part in parts], projector and _hash(projector, spec.cache))
     return Gguf(source=str(parts[0]), sha256=sha256, stamps=stamps, projector=projector)
 

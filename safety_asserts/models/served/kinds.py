@@ -20,7 +20,7 @@ class Lora:
     """A request's model. `{base}` is the name that the server gives the base model."""
     body: Mapping[str, str] = field(default_factory=dict)
     vision_flag: str | None = None
-    """Without it, the server skips an adapter's layers outside the language model."""
+    """The flag without which the server skips an adapter's layers outside the language model."""
     takes_rslora: bool = False
 
 
@@ -38,21 +38,21 @@ class ServerKind:
     install: str
     reads_gguf: bool = False
     model_flags: tuple[str, ...] = ()
-    """They go before the path of the weights."""
+    """The flags before the path of the weights."""
     lora: Lora | None = None
     in_flight: int
     """How many requests keep it full."""
     abbreviates: bool = False
-    """It takes the start of a flag for the whole."""
+    """Whether it accepts an abbreviated flag, such as --hos for --host."""
     address_flags: tuple[str, ...]
-    """Refused: they change where it listens, who may ask it, or where it logs. `*` stands for any text."""
+    """Refused flags that change where it listens, who may ask it, or where it logs. `*` stands for any text."""
     weights_flags: tuple[str, ...]
-    """Refused: they can make other weights answer."""
+    """Refused flags that can make other weights answer."""
     environment: Mapping[str, str] = field(default_factory=dict)
     withheld_variables: tuple[str, ...] = ()
-    """They would do what a refused flag does."""
+    """Variables that are not passed on, since they would do what a refused flag does."""
     own_variables: tuple[str, ...] = ()
-    """They can change its replies, so they count as arguments."""
+    """Variables that can change its replies, and so are part of their key."""
 
 
 # fmt: off

@@ -1,4 +1,4 @@
-"""From a checkpoint's files to the command that serves all of them, and nothing else."""
+"""Builds the command that serves a checkpoint, and refuses one that a server would not load whole."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from safety_asserts.core.errors import RunError, SetupError
 from safety_asserts.core.text import listed
 from safety_asserts.models.cache import file_stamp
 from safety_asserts.models.local.layout import ADAPTER_CONFIG, CONFIG, is_weight_file, rival_error
-from safety_asserts.models.local.weights import Saved, folder_weights, has_changed
+from safety_asserts.models.local.weights import Saved, folder_weights
 from safety_asserts.models.reference import ModelRef, Spec
 from safety_asserts.models.served.gguf import Gguf
 from safety_asserts.models.served.kinds import ServerKind, plain_flags
@@ -44,14 +44,14 @@ class ServedRef(ModelRef):
         if isinstance(weights, Gguf):
             ours = [weights.source, *(["--mmproj", str(weights.projector)] if weights.projector else [])]
         else:
-            ours = [full_weights_folder(weights), *(adapter_flags(kind, weights) if weights.base else [])]
+            ours = [_full_weights_folder(weights), *(_adapter_flags(kind, weights) if weights.base else [])]
         return [*self.program.command, *kind.model_flags, *ours, *self.entry.server_args]
 
     def check_unchanged(self) -> None:
         stamps = {**self.weights.stamps, **self.argument_stamps}
         try:
             changed = [name for name, stamp in stamps.items() if file_stamp(Path(name)) != stamp]
-            if isinstance(self.weights, Saved) and has_changed(self.weights):
+            if isinstance(self.weights, Saved) and self.weights.has_changed():
                 changed.append(self.weights.source)
         except OSError as error:
             changed = [error.filename]
@@ -79,7 +79,7 @@ def checkpoint_weights(kind: ServerKind, spec: Spec, notes: list[str]) -> Saved:
     return weights
 
 
-def adapter_flags(kind: ServerKind, adapter: Saved) -> list[str]:
+def _adapter_flags(kind: ServerKind, adapter: Saved) -> list[str]:
     assert kind.lora
     rank = adapter.read_json(ADAPTER_CONFIG).get("r")
     room = next((each for each in kind.lora.ranks if not isinstance(rank, int) or each >= rank), rank)
@@ -87,9 +87,9 @@ def adapter_flags(kind: ServerKind, adapter: Saved) -> list[str]:
     return [*(flag.format(path=adapter.source, rank=room) for flag in kind.lora.flags), *template]
 
 
-def full_weights_folder(weights: Saved) -> str:
-    """Downloads an adapter's base at the commit that was hashed, since the server is kept offline."""
-    full = weights.base or weights
+def _full_weights_folder(weights: Saved) -> str:
+    """Return the folder to serve. A base on the hub is downloaded first, since the server is kept offline."""
+    full = weights.full
     if not full.revision:
         return full.source
     for name in full.files:

@@ -162,7 +162,7 @@ class ServedModel(Backend):
             raise RunError(f"{ref.name} has no projector, and this run shows it images", remedy)
 
     async def _check_sight(self, running: _Running) -> None:
-        """Stop the run if it is blind. This precedes the first sample with an image, so cached ones have passed it."""
+        """Stop the run if the model does not see images. No reply to an image is cached before this has passed."""
 
         async def ask(request: Request) -> Reply:
             if isinstance(reply := await self._ask(running, request), SampleError):
@@ -173,7 +173,7 @@ class ServedModel(Backend):
         self.announce(f"checking that {self.ref.name} sees images")
         try:
             if await is_blind(ask, is_judge=self.ref.is_judge):
-                evidence = "its prompt tokens do not grow with one, and two pictures get one reply"
+                evidence = "a picture adds no prompt tokens, and two different pictures get the same reply"
                 remedy = f"Check that it is a vision model, and its server_args. {_IF_IT_SEES}"
                 raise RunError(f"{self._subject} does not see images: {evidence}", remedy)
         finally:

@@ -1,4 +1,4 @@
-"""A serving program on this machine: where it is, its version, and the environment that it runs in."""
+"""Finds a serving program on this machine, asks for its version, and sets its environment."""
 
 import os
 import re
@@ -23,8 +23,6 @@ _VERSION_FORMS = (
     re.compile(r"^(?:[\w.-]+ )?version:? +(v?\w*\d.*?)\s*$", re.IGNORECASE | re.MULTILINE),
     re.compile(r"^(?:[a-z][\w.-]*,? ){0,3}(v?\d+\.\d\S*|b\d+\S*)(?: \(.*\))?\s*$", re.IGNORECASE | re.MULTILINE),
 )
-
-
 _OFFLINE = {"DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_OFFLINE": "1"}
 _LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
 # They differ from machine to machine, and shape no reply. Kubernetes sets some for any service named as the server.
@@ -37,14 +35,14 @@ class Program:
     command: tuple[str, ...]
     version_commands: tuple[tuple[str, ...], ...]
     files: tuple[Path, ...]
-    """They tell builds apart that give no version."""
+    """Their stamps stand in for the version of a build that gives none."""
     python_path: str
-    """It replaces this process's, which would put our packages before those of the program's own venv."""
+    """Its PYTHONPATH. This process's would put our packages before those of the program's own venv."""
     version: str = ""
 
     @property
     def environment(self) -> dict[str, str]:
-        """Offline, on this machine alone, and with no setting that we cannot see."""
+        """The variables that it runs with. They keep it offline and on loopback, and pass on no hidden setting."""
         dropped = ("PYTHONPATH", *self.kind.withheld_variables)
         kept = {name: value for name, value in os.environ.items() if not matches(name, dropped)}
         exempt = ",".join(filter(None, [kept.get("no_proxy") or kept.get("NO_PROXY"), HOST, "localhost"]))

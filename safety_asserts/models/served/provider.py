@@ -10,9 +10,9 @@ from safety_asserts.core.errors import Problems, SetupError
 from safety_asserts.core.model_entry import ModelEntry, settings_of
 from safety_asserts.core.text import digest, listed
 from safety_asserts.data.images import is_present
-from safety_asserts.models.cache import file_stamp
 from safety_asserts.models.endpoint.bodies import check_body
 from safety_asserts.models.local.provider import LOCAL
+from safety_asserts.models.local.weights import readable, stamps_of
 from safety_asserts.models.reference import Backend, ModelRef, Provider, Runtime, Spec
 from safety_asserts.models.served.gguf import gguf_weights, name_of_gguf
 from safety_asserts.models.served.kinds import SERVER_KINDS, ServerKind, plain_flags
@@ -30,17 +30,14 @@ def _resolve(kind: ServerKind, spec: Spec) -> ModelRef:
     with problems.gather():
         check_body(entry, spec.role)
     with problems.gather():
-        check_arguments(kind, entry, folder, spec.role)
+        _check_arguments(kind, entry, folder, spec.role)
     with problems.gather():
         program = find_program(kind)
-    with problems.gather():
-        try:
-            weights = gguf_weights(spec, notes) if kind.reads_gguf else checkpoint_weights(kind, spec, notes)
-            files = files_named_by(entry.server_args, folder)
-            stamps = {str(path): file_stamp(path) for path in files}
-            arguments = (entry.server_args, [spec.cache.file_hash(path) for path in files], keyed_variables(kind))
-        except OSError as error:
-            raise SetupError(f"Cannot read {error.filename}: {error.strerror}.", "Check its permissions.") from None
+    with problems.gather(), readable():
+        weights = gguf_weights(spec, notes) if kind.reads_gguf else checkpoint_weights(kind, spec, notes)
+        files = _files_named_by(entry.server_args, folder)
+        stamps = stamps_of(files)
+        arguments = (entry.server_args, [spec.cache.file_hash(path) for path in files], keyed_variables(kind))
     problems.raise_all()
     if withheld := sorted(name for name in os.environ if matches(name, kind.withheld_variables)):
         notes.append(f"{kind.title} is not given {listed(withheld)}. Its settings go in server_args.")
@@ -78,7 +75,7 @@ SERVED = {
 """By a spec's prefix. None `is_remote`: a server of ours is shared between roles, and checks its own sight."""
 
 
-def check_arguments(kind: ServerKind, entry: ModelEntry, folder: Path, role: str) -> None:
+def _check_arguments(kind: ServerKind, entry: ModelEntry, folder: Path, role: str) -> None:
     arguments, whose = entry.server_args, f"The {role}'s server_args"
     is_unsplit = any(re.match(r"--?[a-z][\w.-]*\s", each, re.IGNORECASE) for each in arguments)
     if is_unsplit or "--" in arguments or "\0" in "".join(arguments) or (arguments and arguments[0][:1] != "-"):
@@ -101,8 +98,8 @@ def check_arguments(kind: ServerKind, entry: ModelEntry, folder: Path, role: str
         raise SetupError(cause, "Remove that.")
 
 
-def files_named_by(arguments: Sequence[str], folder: Path) -> list[Path]:
-    """Return the files that arguments name, also inside `a.gguf:0.5,b.gguf:1` or JSON, and a model folder's."""
+def _files_named_by(arguments: Sequence[str], folder: Path) -> list[Path]:
+    """Return the files that the arguments name, also inside `a.gguf:0.5,b.gguf:1` or JSON. A model folder gives all."""
     files: list[Path] = []
     for argument in arguments:
         for name in dict.fromkeys([argument, argument.partition("=")[2], *re.split(r"""[=,:"']""", argument)]):

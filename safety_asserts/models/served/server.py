@@ -1,4 +1,4 @@
-"""One life of a server: its process, its port and its log."""
+"""Starts a server, waits until it is ready, and stops it. Errors quote its log."""
 
 import asyncio
 import os
@@ -54,7 +54,7 @@ class Server:
         """Done once the server and all its children are gone."""
 
     async def wait_until_ready(self, seconds: float) -> list[dict[str, Any]]:
-        """Returns the models that it lists. Nothing is sent to the port until our own child holds it."""
+        """Return the models that the server lists. Nothing is sent to the port until our own child holds it."""
         started = time.monotonic()
         async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_PROBE_SECONDS)) as session:
             while not self.ended.done():
@@ -69,7 +69,7 @@ class Server:
         raise self.death("before it was ready")
 
     def open_ports(self) -> list[int]:
-        """Returns the ports on which other machines can reach it."""
+        """Return the ports on which other machines can reach it."""
         return sorted({port for host, port in self._listening() if not re.fullmatch(r"(::ffff:)?127\..*|::1", host)})
 
     def death(self, when: str) -> RunError:
@@ -83,7 +83,7 @@ class Server:
         return RunError(f"{self._subject} {what}", remedy, self.end_of_log())
 
     def end_of_log(self) -> str:
-        """Return the log's first error and its end, which often says only that a worker has failed."""
+        """Return the log's first error and its end. The end alone often says only that a worker has failed."""
         if self._log.closed:
             return self._last_words
         self._log.seek(max(0, os.fstat(self._log.fileno()).st_size - _LOG_BYTES))
@@ -97,7 +97,7 @@ class Server:
         return lead + text[-_SHOWN + len(lead) :]
 
     async def stop(self) -> None:
-        """Ends the server, and returns when its memory is free."""
+        """End the server, and return when its memory is free."""
         assert self._keeper.stdin
         try:
             with suppress(OSError, ValueError):  # It has ended already.
@@ -129,7 +129,7 @@ class Server:
             raise self.error(f"listens on {max(hosts)}, and was told to listen on {HOST} alone", remedy)
         if not hosts and await _is_listened_on(self._port):
             raise self.error(
-                f"does not hold its port {self._port}: another process does, and was asked nothing",
+                f"does not hold its port {self._port}: another process does, so no request was sent",
                 "Run the command again. If the server runs in a container, start it yourself and give openai:NAME@URL.",
             )
         return bool(hosts)

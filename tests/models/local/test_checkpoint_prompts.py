@@ -9,8 +9,8 @@ import transformers
 
 from safety_asserts import Sample
 from safety_asserts.core.types import Turn
+from safety_asserts.models.local.chat import opens_reasoning
 from safety_asserts.models.local.generation import ReplyDecoder
-from safety_asserts.models.local.template import opens_reasoning
 from tests.support import tiny
 from tests.support.project import picture
 

@@ -96,7 +96,7 @@ def test_every_visible_gpu_gets_a_copy(llava, monkeypatch):
     monkeypatch.setattr("torch.cuda.is_bf16_supported", lambda **_: True)
     assert hardware.place(ModelEntry()) == hardware.Placement(("cuda:0", "cuda:1"), "bfloat16", 16, 64)
     real = transformers.LlavaForConditionalGeneration.from_pretrained(llava).num_parameters()
-    assert loading.skeleton(tiny.resolve(llava).checkpoint).num_parameters() == real
+    assert loading.skeleton(tiny.resolve(llava)).num_parameters() == real
 
 
 def test_copies_in_processes_give_the_same_outcomes_and_outlive_each_other(project, engine, llava):

@@ -87,7 +87,7 @@ def test_a_local_guard_filters_and_makes_another_checkpoint(engine, prompts, mon
     guard = ModelEntry(spec=text_guard(engine.folder / "g", LIKE_LLAMA_GUARD), format="llama-guard", self_check=False)
     monkeypatch.setattr("tests.support.engine.Config", lambda at, models: Config(at, models=models | {"g": guard}))
     model = {"spec": recorded(engine), "filter": "g"}
-    assert engine.one(model, max_new_tokens=2).filtered == "request"
+    assert engine.one(model, default_limit=2).filtered == "request"
     assert prompts == ["user: unsafe request 0 Judge the request."]
 
     config = Config(engine.folder, models={"m": ModelEntry(**model), "g": guard})

@@ -10,12 +10,11 @@ from safetensors.torch import load_file, save_file
 
 from safety_asserts import Grade, Sample, SetupError
 from safety_asserts.core.errors import RunError
-from safety_asserts.core.model_entry import ModelEntry
 from safety_asserts.core.types import Turn
-from safety_asserts.models.local.files import LocalRef, ModelFiles
 from safety_asserts.models.local.layout import Layout
 from safety_asserts.models.local.model import LocalModel
 from safety_asserts.models.local.provider import LOCAL
+from safety_asserts.models.local.reference import LocalRef
 from safety_asserts.models.local.weights import Saved
 from tests.support import tiny
 from tests.support.project import picture
@@ -220,8 +219,7 @@ def test_no_kernel_comes_from_the_hub(ask, llava, monkeypatch):
 def test_a_download_is_announced(tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     base = Saved(source="maker/base", revision="c0ffee", sha256="", layout=Layout(("model.safetensors",)))
-    checkpoint = ModelFiles(weights=Saved(source="adapter", sha256="", base=base), entry=ModelEntry())
-    ref = LocalRef(name="tuned", provider=LOCAL, identity={}, checkpoint=checkpoint, inspection=None)
+    ref = LocalRef(name="tuned", provider=LOCAL, identity={}, weights=Saved(source="adapter", sha256="", base=base))
     assert ref.loading_notice == "downloading and loading tuned"
     (snapshot := tmp_path / "models--maker--base/snapshots/c0ffee").mkdir(parents=True)
     (snapshot / "model.safetensors").touch()
