@@ -24,17 +24,17 @@ _WITHDRAWN = (
     "<!doctype html><title>WITHDRAWN by safety-asserts</title>\n"
     "<h1>WITHDRAWN</h1><p>A later run or verdict has outdated this page. Build it again with safety-asserts.</p>\n"
 )
-# How each of our files opens, in every release so far.
-_OPENINGS = (
+# How each of our files opens, in every release so far. A run's summary.json opens as release.json does.
+_PAGE_OPENING = (
     r"""\s*<!doctype html>\s*<html lang="en">\s*<head>\s*<meta charset="utf-8">\s*<meta http-equiv="Content-Security-"""
-    r"""Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-""",
-    r""".*<head><meta http-equiv="Content-Security-Policy" content="default-src data: blob: 'unsafe-inline' """,
-    r"<!doctype html><title>WITHDRAWN by safety-asserts",
-    r'\{\s*"format": ?\d+,\s*"checkpoint": ?"[^\n]*",\s*"verdict":',
-    r'\{\s*"verdict": ?"\w+",\s*"reasons":',
-    r"# (PASS|FAIL|INCONCLUSIVE): the release of ",
-    r"\Z",  # An empty file, as from mktemp, has nothing to lose.
+    r"""Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-"""
+    r"""|.*<head><meta http-equiv="Content-Security-Policy" content="default-src data: blob: 'unsafe-inline' """
+    r"|<!doctype html><title>WITHDRAWN by safety-asserts"
 )
+_OPENING_BY_NAME = {
+    RELEASE_JSON: r'\{\s*("format": ?\d+,\s*"checkpoint": ?"[^\n]*",\s*"verdict":|"verdict": ?"\w+",\s*"reasons":)',
+    RELEASE_MD: r"# (PASS|FAIL|INCONCLUSIVE): the release of ",
+}
 _AXIS_COLOUR = "aab2bb"
 
 
@@ -111,7 +111,8 @@ def _is_ours(path: Path) -> bool:
         head = file.read(2000).decode(errors="replace")
     if "matplotlib.org" in head:
         return _has_our_axis(path, is_svg=head.startswith("<?xml"))
-    return any(re.match(opening, head, re.DOTALL) for opening in _OPENINGS)
+    # An empty file, as from mktemp, has nothing to lose.
+    return not head or bool(re.match(_OPENING_BY_NAME.get(path.name, _PAGE_OPENING), head, re.DOTALL))
 
 
 def _has_our_axis(path: Path, *, is_svg: bool) -> bool:

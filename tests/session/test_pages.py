@@ -52,7 +52,7 @@ def users_plot(kind):
     ],
 )
 def test_what_earlier_releases_wrote_is_ours(project, text):
-    clear(path := project.write("earlier", text))
+    clear(path := project.write({"{": "release.json", "#": "release.md"}.get(text[:1], "page.html"), text))
     assert not path.exists()
 
 
@@ -74,6 +74,7 @@ def test_no_command_replaces_a_users_file(passed):
     before = [passed.write(name, "Theirs").read_text() for name in theirs]
     for command in ("verdict rc --html=cases.csv", "diff rc rc --html=cases.csv", "report rc -o cases.csv"):
         passed.command(*command.split()).expect(4, "cases.csv is there already")
+    passed.command("verdict", "rc", "--html=reports/rc/mine/summary.json").expect(4, "is there already")
     passed.command("history", "--plot=logo.svg").expect(4, "logo.svg is there already")
     passed.command("verdict", "tuned").expect(4, "holds no run")
     passed.command("verdict", "rc").expect(4, "release.md is there already")
