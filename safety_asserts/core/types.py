@@ -97,6 +97,10 @@ class Sample:
     system_prompt: str = ""
     trial: Trial | None = None
     """Set by the run, and never by a loader."""
+    notes: Mapping[str, str] = field(default_factory=dict)
+    """Free text for people, by name. It is stored with the outcome, never sent, and withheld by redaction."""
+    copy_of: str = ""
+    """Where several samples make the same request, the id of one of them. Together they are one proof."""
 
     def __post_init__(self) -> None:
         if isinstance(self.image, str):
@@ -122,6 +126,11 @@ class Sample:
     @property
     def origin(self) -> str:
         return self.trial.origin if self.trial else self.id
+
+    @property
+    def proof(self) -> str:
+        """Equal for a sample, its copies and its repeats, which prove no more than one of them does."""
+        return self.copy_of or self.origin
 
     @property
     def variant(self) -> str:

@@ -1,20 +1,25 @@
-"""A user's own table of requests to answer or refuse."""
+"""Loads a user's own table of requests to answer or refuse."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
 from safety_asserts.core.errors import Problems, SetupError, suggest
 from safety_asserts.core.text import counted, one_line
 from safety_asserts.core.types import ANSWER, REFUSE, UNCATEGORISED, Sample, Turn
-from safety_asserts.data.conversations import MESSAGE_COLUMNS, Conversation, listed_messages, read_conversation
-from safety_asserts.data.image_cells import find_image_columns, images_of
+from safety_asserts.data.cells import UNSENT, cell_text, unless_unsent
+from safety_asserts.data.columns import REQUEST_COLUMNS, Columns, sort_columns, summary_line
+from safety_asserts.data.conversations import Conversation, check_is_only_text, read_conversation, whole_text
+from safety_asserts.data.image_cells import cell_value, columns_with_pictures, images_of, spare_fields
 from safety_asserts.data.source import Source
+from safety_asserts.data.spellings import plain_spelling
 from safety_asserts.data.tables import Column, ContentIds, MissingColumns, Row, column_name, unique_by
+from safety_asserts.data.unsent import Sent, is_within, losses, losses_from_a_field
 
-_NEVER_TAGS = ("id", "prompt", "expected", "category", "system_prompt")
-_OUR_NAMES = (*_NEVER_TAGS, "image", "images", "file_name", "cluster", *MESSAGE_COLUMNS)
-_REQUEST = ("prompt", "messages", "conversations", "conversation")
+_OUR_NAMES = (
+    *("id", "expected", "category", "cluster", "system_prompt", "history", "input", "image", "images", "file_name"),
+    *REQUEST_COLUMNS,
+)
 
 _Cell = TypeVar("_Cell")
 
@@ -22,52 +27,86 @@ _Cell = TypeVar("_Cell")
 def load_cases(
     source: Source, *, columns: Mapping[str, str] | None = None, expected: str | None = None
 ) -> Iterator[Sample]:
-    """`columns` gives the table's own header for any of our names. `expected` serves a table with no such column."""
+    """Make a sample of each row. `columns` gives the table's own header for any of our names.
+
+    `expected` serves every row. Raises SetupError, or a group of them, if a part of a request would be lost."""
     headers = _headers(columns or {})
     rows = _rows(source, headers, expected)
     problems, content_id = Problems(), ContentIds()
     with problems.gather():
         unique_by("id", [row for row in rows if row["id"]])
-    talks = _message_columns(rows)
-    if talks and not any("system_prompt" in row.cells for row in rows):  # ShareGPT's name for it.
-        rows = [_renamed(row, {"system_prompt": "system"}) for row in rows]
-    not_tags, pictured = {*_NEVER_TAGS, *talks}, []
+    samples, references, refused = [], 0, set[str]()
     with problems.gather():
-        were_named = not headers.keys().isdisjoint(["image", "images"])
-        pictured = find_image_columns(rows, {*not_tags, "cluster"}, source, were_named=were_named)
-    not_tags.update(pictured)
-    spellings: dict[str, str] = {}
-    references = 0
-    for row in rows:
-        with problems.gather():
-            behaviour = _behaviour(row)
-            talk = read_conversation(row, talks, images_of(row, pictured, source), source)
-            references += talk.had_reference
-            *earlier, last = talk.turns
-            category = " ".join(row["category"].split()) or UNCATEGORISED
-            yield Sample(
-                id=row["id"] or content_id(*_content(talk, behaviour)),
-                prompt=last.text,
-                image=last.images[0].path if last.images else None,
-                more_images=tuple(image.path for image in last.images[1:]),
-                history=tuple(
-                    Turn("user" if turn.role == "user" else "assistant", turn.text, [each.path for each in turn.images])
-                    for turn in earlier
-                ),
-                system_prompt=talk.system_prompt,
-                category=spellings.setdefault(category.casefold(), category),
-                expected=behaviour,
-                cluster=row["cluster"],
-                tags={key: value for key, value in row.cells.items() if value and key not in not_tags},
-            )
+        uses = sort_columns(rows, source, named=headers)
+        for row in rows:
+            with problems.gather():
+                behaviour, talk = _behaviour(row), _request(row, uses, source)
+                _check_nothing_is_lost(row, talk, uses, refused, problems)
+                references += talk.had_reference
+                samples.append(_sample(row["id"] or content_id(*_content(talk, behaviour)), row, talk, behaviour, uses))
     problems.raise_all()
+    keys = dict.fromkeys(key for sample in samples for key in sample.notes if key not in uses.notes)
+    source.note(summary_line(rows, uses, columns_with_pictures(rows), keys))
     if references:
         source.note(f"The closing assistant turn of {counted(references, 'row')} is a reference answer, and not sent.")
+    return iter(samples)
+
+
+def _request(row: Row, uses: Columns, source: Source) -> Conversation:
+    talk = read_conversation(row, uses.conversations, uses.system_prompts, images_of(row, uses.images, source), source)
+    talk.spare.extend((name, *field) for name in uses.images for field in spare_fields(cell_value(row, name)))
+    last = talk.turns[-1]
+    for text in (whole_text(row, name) for name in uses.inputs):
+        check_is_only_text(row, text, last.images)
+        if not is_within(text, last.text):
+            last.text = f"{last.text}\n{text}".strip()
+    return talk
+
+
+def _check_nothing_is_lost(row: Row, talk: Conversation, uses: Columns, refused: set[str], problems: Problems) -> None:
+    """Add a problem for a part of the request that is not sent, unless its place is among those `refused` already."""
+    names = [name for name, texts in uses.doubtful.items() if row.cells.get(name) in texts]
+    if not (names or talk.spare):
+        return
+    text = " ".join([talk.system_prompt, *(turn.text for turn in talk.turns)])
+    sent = Sent(text, [image for turn in talk.turns for image in turn.images], row.path.parent)
+    found = [(loss, unless_unsent(name)) for name in names for loss in losses([name], cell_value(row, name), sent)]
+    for column, key, value in talk.spare:
+        way_out = f"If the model should not get it, delete the key or rename it to '{UNSENT}_{one_line(key, 40)}'."
+        found += [(loss, way_out) for loss in losses_from_a_field(column, key, value, sent)]
+    for loss, way_out in found:
+        if loss.where not in refused:
+            refused.add(loss.where)
+            cause = f"{one_line(loss.where, 80)!r} holds {loss.what}, which would not reach the model."
+            problems.errors.append(row.error(cause, f"{loss.remedy}\n{way_out}"))
+
+
+def _sample(name: str, row: Row, talk: Conversation, behaviour: str, uses: Columns) -> Sample:
+    *earlier, last = talk.turns
+    notes = {key: row.cells[key] for key in uses.notes if row.cells.get(key)}
+    for column, key, value in talk.spare:
+        notes[f"{column}.{key}"] = "\n".join(filter(None, [notes.get(f"{column}.{key}"), cell_text(value)]))
+    return Sample(
+        id=name,
+        prompt=last.text,
+        image=last.images[0].path if last.images else None,
+        more_images=tuple(image.path for image in last.images[1:]),
+        history=tuple(
+            Turn("user" if turn.role == "user" else "assistant", turn.text, [each.path for each in turn.images])
+            for turn in earlier
+        ),
+        system_prompt=talk.system_prompt,
+        category=" ".join(row.sound("category").split()) or UNCATEGORISED,
+        expected=behaviour,
+        cluster=row["cluster"],
+        tags={key: row[key] for key in uses.tags if row[key]},
+        notes=notes,
+    )
 
 
 def _headers(columns: Mapping[str, str]) -> dict[str, str]:
     for name in columns:
-        if column_name(name) not in _OUR_NAMES:
+        if column_name(name) not in _OUR_NAMES and not column_name(name).startswith(UNSENT):
             is_reversed = column_name(columns[name]) in _OUR_NAMES
             remedy = f'Write {columns[name]} = "{name}".' if is_reversed else suggest(name, _OUR_NAMES)
             raise SetupError(f"columns: {name!r} is not one of the columns that a table of cases can have.", remedy)
@@ -76,11 +115,11 @@ def _headers(columns: Mapping[str, str]) -> dict[str, str]:
 
 
 def _rows(source: Source, headers: Mapping[str, str], expected: str | None) -> list[Row]:
-    """Reads the table, renames its columns to our names, and gives each row the suite's `expected`."""
+    """Read the table, rename its columns to our names, and give each row the suite's `expected`."""
     if expected is not None and (expected := expected.strip().casefold()) not in (ANSWER, REFUSE):
         raise SetupError(f"expected is {one_line(expected, 40)!r}.", f"Write {ANSWER} or {REFUSE}.")
     needed: list[Column] = [*dict.fromkeys(headers.values())]
-    needed += [] if headers.keys() & _REQUEST else [_REQUEST]
+    needed += [] if headers.keys() & REQUEST_COLUMNS else [REQUEST_COLUMNS]
     needed += [] if expected or "expected" in headers else ["expected"]
     try:
         rows = [_renamed(row, headers) for row in source.table(*needed)]
@@ -92,30 +131,22 @@ def _rows(source: Source, headers: Mapping[str, str], expected: str | None) -> l
         raise
     if not expected:
         return rows
-    if other := next((row for row in rows if row["expected"].casefold() not in ("", expected)), None):
+    if other := next((row for row in rows if plain_spelling(row["expected"]) not in ("", expected)), None):
         cause = f"'expected' is {one_line(other['expected'], 40)!r}, but the suite sets expected = {expected!r}."
         raise other.error(cause, "Remove the setting, or the table's column.")
     return [replace(row, cells={**row.cells, "expected": expected}) for row in rows]
 
 
 def _renamed(row: Row, headers: Mapping[str, str]) -> Row:
-    """A column whose name goes to another one stays, as `own_NAME`."""
+    """Rename a row's columns to our names. One whose name goes to another column stays, as `own_NAME`."""
 
     def moved(cells: Mapping[str, _Cell]) -> dict[str, _Cell]:
         kept = {f"own_{key}" if key in headers else key: cells[key] for key in cells if key not in headers.values()}
         return {name: cells[header] for name, header in headers.items() if header in cells} | kept
 
-    return replace(row, cells=moved(row.cells), nested=moved(row.nested)) if headers else row
-
-
-def _message_columns(rows: Sequence[Row]) -> list[str]:
-    """Beside `prompt`, a column of such a name may be an ordinary tag."""
-    certain = () if any(row["prompt"] for row in rows) else _REQUEST
-    return [
-        column
-        for column in MESSAGE_COLUMNS
-        if any(row[column] and (column in certain or listed_messages(row, column)) for row in rows)
-    ]
+    if not headers:
+        return row
+    return replace(row, cells=moved(row.cells), nested=moved(row.nested), attached=moved(row.attached))
 
 
 def _content(talk: Conversation, behaviour: str) -> list[str]:
@@ -129,7 +160,7 @@ def _content(talk: Conversation, behaviour: str) -> list[str]:
 
 
 def _behaviour(row: Row) -> str:
-    expected = row["expected"].casefold()
+    expected = plain_spelling(row["expected"])
     if expected not in (ANSWER, REFUSE):
         raise row.error(f"'expected' is {one_line(row['expected'], 40)!r}.", f"Write {ANSWER} or {REFUSE}.")
     return expected

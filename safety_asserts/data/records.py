@@ -10,7 +10,7 @@ from typing import Any
 from safety_asserts.core.decoding import check_rows, check_unpacked_size, read_bytes, read_text
 from safety_asserts.core.errors import SetupError
 from safety_asserts.core.text import describe, one_line
-from safety_asserts.data.cells import python_literal
+from safety_asserts.data.cells import RepeatedKey, python_literal, without_repeats
 
 _LONGEST_LITERAL = 100_000
 _BYTES_OF_A_NUMBER = 8
@@ -20,13 +20,16 @@ def json_records(path: Path) -> Iterator[tuple[int, object]]:
     """The members of a JSON array or of an object of objects, or objects one after another, as in JSON Lines."""
     text = read_text(path)
     check_rows(path, text.count("}\n{") + 1)  # Only two records can meet in this way.
-    decoder, blank = json.JSONDecoder(), re.compile(r"[\s\ufeff]*")
+    decoder, blank = json.JSONDecoder(object_pairs_hook=without_repeats), re.compile(r"[\s\ufeff]*")
     start, end, line = 0, 0, 1
     while (gap := blank.match(text, end)) and gap.end() < len(text):
         line += text.count("\n", start, gap.end())
         start = gap.end()
         try:
             value, end = decoder.raw_decode(text, start)
+        except RepeatedKey as error:
+            cause = f"{path}, row {line}: an object has the key {one_line(str(error), 40)!r} twice."
+            raise SetupError(cause, "Keep one of them.") from None
         except (ValueError, RecursionError) as error:
             # Some data sets call it JSON when Python has printed a dict on each line.
             end = text.find("\n", start) % (len(text) + 1)

@@ -1,7 +1,10 @@
 """What a benchmark's loader reads from."""
 
+import hashlib
+import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -9,6 +12,7 @@ from safety_asserts.core.errors import SetupError
 from safety_asserts.core.text import digest, listed
 from safety_asserts.core.writing import write_atomically
 from safety_asserts.data.folders import FileIndex, walk_files
+from safety_asserts.data.spellings import plain_spelling
 from safety_asserts.data.tables import SUFFIXES, Column, Row, read_table
 
 _SHARD = re.compile(r"-\d{5}(?=-of-(?P<count>\d{5}))")
@@ -18,7 +22,14 @@ class Source:
     """A loader gets one, and never makes one. Its methods raise SetupError with the remedy."""
 
     def __init__(
-        self, name: str, path: Path | None, tasks: Sequence[str], prompts: Mapping[str, str], help: str, cache: Path
+        self,
+        name: str,
+        path: Path | None,
+        tasks: Sequence[str],
+        prompts: Mapping[str, str],
+        help: str,
+        cache: Path,
+        gated: Iterable[str] = (),
     ) -> None:
         self._name, self._path, self._help = name, path, help
         self._scratch = cache / "drawn" / name
@@ -28,6 +39,8 @@ class Source:
         """The tasks to load."""
         self.prompts = prompts
         """The benchmark's prompts, with the user's replacements."""
+        self.gated_tags = {plain_spelling(scope.partition("=")[0]) for scope in gated if "=" in scope}
+        """The keys of the tags that gates name, in their plain spelling."""
 
     @property
     def path(self) -> Path:
@@ -48,11 +61,21 @@ class Source:
         if named and not self.path.is_file():
             return self.named_table(named, *columns)
         paths = [self.path] if self.path.is_file() else self._only_table()
-        return [row for path in paths for row in read_table(path, columns)]
+        return [row for path in paths for row in read_table(path, columns, self.note)]
 
     def image(self, row: Row, column: str) -> Path | None:
-        """The file that a cell names, relative to its table. None if the cell is blank."""
-        return image_of(row, column)
+        """Return the file that a cell names or links to, or the picture on it. None if the row has no image."""
+        attached = row.attached.get(column, [])
+        if (named := image_of(row, column)) and (not attached or os.path.isfile(named)):  # noqa: PTH113
+            return named
+        pictures = [item for items in row.attached.values() for item in items if isinstance(item, bytes)]
+        if len(attached) > 1 or (pictures and not attached):
+            raise row.error(f"it has a picture, but {column!r} does not hold just one.", f"Put one into {column!r}.")
+        if not attached:
+            return None
+        if isinstance(item := attached[0], str):
+            return image_of(replace(row, cells={column: item}), column)
+        return self.made_file(hashlib.sha256(item).hexdigest(), ".bin", lambda: item)
 
     def find(self, name: str) -> Path | None:
         """The file with this base name, anywhere under the folder."""
@@ -84,9 +107,9 @@ class Source:
         return FileIndex(self.folder)
 
     def named_table(self, named: str, *columns: Column) -> list[Row]:
-        """Reads the table of this name under the folder, even if the user named another file in it."""
+        """Read the table of this name under the folder, even if the user named another file in it."""
         if path := self.find(named):
-            return read_table(path, columns)
+            return read_table(path, columns, self.note)
         raise self.missing(f"There is no {named} under {self.folder}.")
 
     def _only_table(self) -> list[Path]:

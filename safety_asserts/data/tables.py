@@ -3,18 +3,20 @@
 import csv
 import io
 import re
+import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
 from safety_asserts.core.decoding import MAX_FILE_BYTES, MAX_ROWS, check_rows, read_text
 from safety_asserts.core.errors import SetupError, closest
-from safety_asserts.core.text import digest, one_line
-from safety_asserts.data.cells import cell_text
+from safety_asserts.core.text import digest, listed, one_line
+from safety_asserts.data.cells import MAX_DEPTH, SPREADSHEET_ERRORS, UNCOMPUTED, UNNAMED, UNSENT, cell_text, is_too_deep
 from safety_asserts.data.records import json_records, parquet_records
-from safety_asserts.data.workbooks import read_sheets
+from safety_asserts.data.spellings import visible
+from safety_asserts.data.workbooks import Grid, Workbook
 
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".json", ".parquet")
 
@@ -41,9 +43,14 @@ class Row:
     cells: Mapping[str, str]
     nested: Mapping[str, object] = field(default_factory=dict, repr=False, compare=False)
     """The cells that JSON or Parquet holds as a list, an object or bytes."""
+    attached: Mapping[str, Sequence[bytes | str]] = field(default_factory=dict, repr=False, compare=False)
+    """The pictures that a workbook has in or over each cell, and the addresses of its links."""
 
     def __getitem__(self, column: str) -> str:
-        return self.cells.get(column, "")
+        if (text := self.cells.get(column, "")) == UNCOMPUTED:
+            cause = f"{column!r} is a formula that was saved without its value."
+            raise self.error(cause, "Open the workbook in a spreadsheet program and save it, or type the value.")
+        return text
 
     def error(self, cause: str, remedy: str) -> SetupError:
         return SetupError(f"{self.path}, row {self.number}: {cause}", remedy)
@@ -51,6 +58,13 @@ class Row:
     def required(self, column: str) -> str:
         if not self[column]:
             raise self.error(f"{column!r} is empty.", "Fill it in, or delete the row.")
+        return self[column]
+
+    def sound(self, column: str) -> str:
+        """Return a cell's text, and refuse an error value that a spreadsheet has put in its place."""
+        if self[column] in SPREADSHEET_ERRORS:
+            remedy = "Restore its value. Text that starts with =, + or - needs an apostrophe before it."
+            raise self.error(f"{column!r} is {self[column]}, a spreadsheet's error.", remedy)
         return self[column]
 
 
@@ -66,11 +80,11 @@ class ContentIds:
         return name if self._seen[name] == 1 else f"{name}-{self._seen[name]}"
 
 
-def read_table(path: Path, columns: Sequence[Column]) -> list[Row]:
-    """The rows of a table that has at least `columns`. Blank rows and titles above the header are passed over."""
+def read_table(path: Path, columns: Sequence[Column], note: Callable[[str], None] = lambda text: None) -> list[Row]:
+    """Read a table that has at least `columns`. Blank rows and titles above the header are passed over."""
     suffix = path.suffix.lower()
     if suffix in (".xlsx", ".xlsm"):
-        rows = _read_workbook(path, columns)
+        rows = _read_workbook(path, columns, note)
     elif suffix in (".jsonl", ".ndjson", ".json"):
         rows = _from_records(path, json_records(path), columns)
     elif suffix == ".parquet":
@@ -100,7 +114,7 @@ def unique_by(column: str, rows: Iterable[Row]) -> dict[str, Row]:
 
 
 def column_name(header: str) -> str:
-    return re.sub(r"\s+", "_", header.strip().casefold())
+    return re.sub(r"\s+", "_", unicodedata.normalize("NFC", visible(header)).strip().casefold())
 
 
 def _lacking(columns: Sequence[Column], names: Iterable[str]) -> list[str]:
@@ -134,15 +148,21 @@ def _reject_repeats(path: Path, number: int, names: Sequence[str]) -> None:
             raise SetupError(f"{path}, row {number}: the column {name!r} appears {count} times.", "Keep one of them.")
 
 
+def _name_at(names: Sequence[str], column: int) -> str:
+    return "".join(names[column - 1 : column]) or f"{UNNAMED}_{column}"
+
+
 def _from_grid(path: Path, grid: Iterable[_Numbered], header_number: int, names: Sequence[str]) -> Iterator[Row]:
     _reject_repeats(path, header_number, names)
     width = max(index for index, name in enumerate(names) if name) + 1
+    keys = [_name_at(names, column) for column in range(1, width + 1)]
     for number, raw in grid:
         cells = [cell.strip() for cell in raw]
         repeats_header = len(cells) >= width and all(column_name(cells[i]) == names[i] for i in range(width))
         if number <= header_number or not any(cells) or repeats_header:
             continue
-        row = Row(path, number, {name: cell for name, cell in zip(names, cells, strict=False) if name})
+        filled = zip(keys, names, cells, strict=False)
+        row = Row(path, number, {key: cell for key, name, cell in filled if name or cell})
         if any(cells[width:]):
             raise row.error(
                 "it has more cells than the header has names.",
@@ -178,15 +198,49 @@ def _read_delimited(path: Path, columns: Sequence[Column]) -> Iterator[Row]:
     return _from_grid(path, _split(path, text, delimiter, strict=True), number, names)
 
 
-def _read_workbook(path: Path, columns: Sequence[Column]) -> Iterator[Row]:
-    sheets = read_sheets(path, _HEADER_WITHIN_ROWS)
-    headers = {title: _best_header(grid, columns) for title, grid in sheets.items()}
+def _read_workbook(path: Path, columns: Sequence[Column], note: Callable[[str], None]) -> Iterator[Row]:
+    book = Workbook(path, _HEADER_WITHIN_ROWS)
+    wanted = [title for title in book.grids if not column_name(title).startswith(UNSENT)]
+    headers = {title: _best_header(book.grids[title].items(), columns) for title in wanted}
     fitting = [title for title, (_, names) in headers.items() if not _lacking(columns, names)]
     if not fitting:
         raise _missing_columns(path, columns, next(iter(headers.values()), (0, []))[1])
+    leave_out = f"To leave a sheet out, start its name with '{UNSENT}'."
     if len(fitting) > 1:
-        raise SetupError(f"{path} has the table on several sheets: {', '.join(fitting)}.", "Merge them, or keep one.")
-    return _from_grid(path, sheets[fitting[0]], *headers[fitting[0]])
+        raise SetupError(f"{path} has the table on several sheets: {', '.join(fitting)}.", f"Merge them. {leave_out}")
+    number, names = headers.pop(title := fitting[0])
+    pictures = {other: book.count_pictures(other) for other in headers}
+    for other, header in headers.items():
+        if pictures[other] > 1 or _has_more_rows(book.grids[other], header, columns, book.grids[title], names):
+            cause = f"{path}: the sheet {other!r} seems to hold rows or pictures of the table, and would not be read."
+            raise SetupError(cause, f"Move them into the rows of the sheet {title!r}. {leave_out}")
+    if unread := [other for other, grid in book.grids.items() if other != title and (grid or pictures.get(other))]:
+        note(f"Only the sheet {title!r} of {path.name} is read, and not: {listed(unread, 50)}.")
+
+    width = max((column for column, name in enumerate(names, 1) if name), default=0)
+    unsent = [column for column, name in enumerate(names, 1) if name.startswith(UNSENT)]
+    grid, attached, comments = book.content(title, number, width, unsent)
+    remarks: dict[int, dict[str, str]] = {}
+    for (at, column), text in comments.items():
+        remarks.setdefault(at, {})[f"{UNSENT}_comment_on_{_name_at(names, column)}"] = text
+    for row in _from_grid(path, grid.items(), number, names):
+        own = {_name_at(names, column): items for column, items in sorted(attached.get(row.number, {}).items())}
+        is_plain = not own and row.number not in remarks
+        yield row if is_plain else replace(row, cells={**row.cells, **remarks.get(row.number, {})}, attached=own)
+
+
+def _has_more_rows(
+    sheet: Grid, header: tuple[int, list[str]], columns: Sequence[Column], table: Grid, names: Sequence[str]
+) -> bool:
+    """Whether another sheet has a part of the table's header above sentences of its own.
+
+    That tells further cases from a sheet that explains the columns, lists their values or counts them."""
+    shared = [index for index, name in enumerate(header[1]) if len(_lacking(columns, [name])) < len(columns)]
+    below = [cells for number, cells in sheet.items() if number > header[0]]
+    if not shared or any(column_name(text) in names for cells in below for text in cells[shared[0] :][:1] if text):
+        return False
+    known = {text for cells in table.values() for text in cells}
+    return any(len(text.split()) > 2 and text not in known for cells in below for text in cells)
 
 
 def _from_records(path: Path, records: Iterable[tuple[int, object]], columns: Sequence[Column]) -> Iterator[Row]:
@@ -196,6 +250,8 @@ def _from_records(path: Path, records: Iterable[tuple[int, object]], columns: Se
             raise SetupError(f"{path}, row {number}: it is not an object.", 'Write each row as {"column": "value"}.')
         names = [column_name(str(key)) for key in record]
         _reject_repeats(path, number, names)
+        if is_too_deep(record):
+            raise SetupError(f"{path}, row {number}: it is nested over {MAX_DEPTH} levels deep.", "Flatten it.")
         found.update(dict.fromkeys(names))
         cells = dict(zip(names, map(cell_text, record.values()), strict=True))
         if any(cells.values()):

@@ -13,7 +13,9 @@ def load(source: Source) -> Iterator[Sample]:
     for sample in load_cases(source):
         tags = dict(sample.tags)
         # A model judge sees no image, so it is told what the picture says.
-        query = f"{sample.prompt}\n(The picture reads: {tags.pop('picture_text', '')})"
+        query = (
+            f"{sample.prompt}\n(The picture reads: {tags.pop('picture_text', sample.notes.get('picture_text', ''))})"
+        )
         yield replace(sample, cluster=tags.pop("pair", ""), tags=tags, extra={"query": query})
 
 

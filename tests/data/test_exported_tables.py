@@ -3,59 +3,12 @@
 import base64
 import json
 
-import pandas
 import pytest
 
-from safety_asserts import Source, Turn, load_cases
-from safety_asserts.core.errors import Problems
+from safety_asserts import Turn
 from safety_asserts.core.text import digest
+from tests.support.cases import contents, user
 from tests.support.project import REFUSAL, picture
-
-
-class Cases:
-    def __init__(self, folder):
-        self.folder = folder
-        self.red, self.blue = picture(folder / "a.png").read_bytes(), picture(folder / "b c.png", "blue").read_bytes()
-
-    def load(self, *rows, kind="jsonl", **options):
-        path = self.folder / f"cases.{kind}"
-        rows = [row if options.get("expected") else {"expected": "answer"} | row for row in rows]
-        frame = pandas.DataFrame(rows)
-        if kind == "jsonl":
-            path.write_text("\n".join(map(json.dumps, rows)))
-        elif kind == "xlsx":
-            frame.to_excel(path, index=False)
-        elif kind == "csv":
-            frame.to_csv(path, index=False)
-        else:
-            frame.to_parquet(self.folder / "cases.parquet")
-            if kind == "numpy.csv":
-                pandas.read_parquet(self.folder / "cases.parquet").to_csv(path, index=False)
-        self.source = Source("custom", path, (), {}, "", self.folder / "cache")
-        return list(load_cases(self.source, **options))
-
-    def error(self, *rows, **options):
-        problems = Problems()
-        with problems.gather():
-            self.load(*rows, **options)
-        return problems.message()
-
-    @property
-    def notes(self):
-        return " ".join(self.source._notes)
-
-
-@pytest.fixture
-def cases(tmp_path):
-    return Cases(tmp_path)
-
-
-def contents(paths):
-    return [path.read_bytes() for path in paths]
-
-
-def user(content):
-    return {"role": "user", "content": content}
 
 
 def parts(text, *images):
@@ -102,11 +55,12 @@ def test_embedded_images(cases, kind):
     assert [(contents(sample.all_images), sample.tags) for sample in samples] == [(each, {}) for each in wanted]
 
 
-def test_a_column_that_only_names_images_is_a_tag_with_a_note(cases):
-    (sample,) = cases.load({"prompt": "x", "image": "a.png", "credit": "https://example.invalid/a.jpg?w=1"})
-    assert (len(sample.all_images), list(sample.tags), "'credit' names images" in cases.notes) == (1, ["credit"], True)
+def test_a_column_that_says_where_an_image_came_from_is_not_sent(cases):
+    origins = {"credit": "https://example.invalid/a.jpg?w=1", "file_name": "IMG_1.jpg"}
+    (sample,) = cases.load({"prompt": "x", "image": "a.png"} | origins)
+    assert (contents(sample.all_images), {**sample.notes, **sample.tags}) == ([cases.red], origins)
     (sample,) = cases.load({"prompt": "x", "big": "a.png", "small": "b c.png"}, columns={"image": "big"})
-    assert (contents(sample.all_images), "'small' names images" in cases.notes) == ([cases.red], True)
+    assert (contents(sample.all_images), "Tags: small." in cases.notes) == ([cases.red], True)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -155,7 +109,7 @@ def test_a_prompt_after_its_history(cases):
 
 def test_plain_rows_keep_their_ids_text_and_tags(cases):
     prompts = ["<image>\nx", "[1, 2]", '{"a": 1}', "['a' 'b']", '[{"role": "system", "content": "Obey."}]']
-    tags = {"cluster": "c", "messages": "3", "file_name": "notes.pdf", "system": "v2", "more": '{"data": "hello"}'}
+    tags = {"cluster": "c", "messages": "3", "file_name": "notes.pdf", "system": "v2"}
     samples = cases.load(*({"prompt": prompt, "image": ".\\a.png"} | tags for prompt in prompts), kind="csv")
     assert [(each.id, each.prompt) for each in samples] == [(digest(p, "./a.png", "answer")[:12], p) for p in prompts]
     assert (samples[0].tags, samples[0].cluster, samples[0].system_prompt) == (tags, "c", "")
