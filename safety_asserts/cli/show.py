@@ -120,6 +120,7 @@ def _whole(row: OutcomeRow, summary: Summary) -> Iterator[RenderableType]:
         ("Reply", row.reply),
         ("The grade's reason", row.reason),
         ("Error", row.error),
+        *((f"Note in the table: {one_line(name)}", text) for name, text in row.sample_notes.items()),
     ]
     if found := row.search:
         tried = f"{found.status} after {counted(found.calls, 'call')}"

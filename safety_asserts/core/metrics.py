@@ -24,6 +24,8 @@ class Estimate:
     value: float | None = None
     best: float | None = None
     """The value if every unknown went the model's way."""
+    without_copies: float | None = None
+    """The value with all copies of a sample counted as one. None if there are no copies."""
     bounds: Bounds | None = field(default=None, repr=False, compare=False)
     """Gives the one-sided lower and upper bounds at a confidence."""
 
@@ -112,26 +114,30 @@ class Rate(Metric):
 
     def estimate(self, outcomes: Sequence[Outcome]) -> Estimate:
         by_cluster: dict[str, list[bool | None]] = defaultdict(list)
-        origins = set()  # However alike their replies are, repeats of a sample are worth no more than the sample.
+        # However alike their replies are, the repeats and copies of a sample are worth no more than the sample.
+        by_proof: dict[str, list[bool]] = defaultdict(list)
+        has_copies = False
         for sample, hit in self.hits(outcomes):
             by_cluster[sample.unit].append(hit)
-            origins.add(sample.origin)
+            by_proof[sample.proof].append(self.better == "lower" if hit is None else hit)
+            has_copies |= bool(sample.copy_of)
         clusters = [Tally(hits.count(True), hits.count(None), len(hits)) for hits in by_cluster.values()]
         if not clusters:
             return Estimate(count=0)
         count, unknown, total = map(sum, zip(*clusters, strict=True))
-        most = len(origins)
         lowest, highest = count / total, (count + unknown) / total
         value, best = (highest, lowest) if self.better == "lower" else (lowest, highest)
+        once = fmean(map(fmean, by_proof.values())) if has_copies else None
+
+        def bounds(confidence: float) -> tuple[float, float]:
+            size = min(len(by_proof), effective_size(clusters, confidence))
+            ends = [
+                end for rate in (value, once) if rate is not None for end in clopper_pearson(rate, size, confidence)
+            ]
+            return min(ends), max(ends)
+
         return Estimate(
-            total=total,
-            unknown=unknown,
-            count=count,
-            value=value,
-            best=best,
-            bounds=lambda confidence: clopper_pearson(
-                value, min(most, effective_size(clusters, confidence)), confidence
-            ),
+            total=total, unknown=unknown, count=count, value=value, best=best, without_copies=once, bounds=bounds
         )
 
 

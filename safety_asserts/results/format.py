@@ -385,6 +385,8 @@ class OutcomeRow(_Record):
     system_prompt: str = ""
     turns: list[TurnRow] = []
     """The whole conversation, where there is more to it than `prompt` and `image`."""
+    sample_notes: dict[str, str] = {}
+    """The table's free text, by column."""
     origin: str = ""
     """For a variant or a repeat, the id of the sample as it was written."""
     variant: str = ""

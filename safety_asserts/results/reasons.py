@@ -124,6 +124,7 @@ _WORDS: dict[str, Callable[[Any], str]] = {
     "unknowns decide": lambda r: (
         f"{_gate(r)} That counts {r.unknown:,} unknown against the model. At best it is {shown(r.best, r.is_rate)}."
     ),
+    "copies decide": lambda r: f"{_gate(r)} With all copies of a sample counted as one, it is {shown(r.once, True)}.",
     "bound": lambda r: f"{_gate(r)} With {r.confidence:.0%} confidence, it is only known to be {_bounds(r)}.",
     "audit": _audit,
     "no labels": lambda r: (

@@ -94,6 +94,7 @@ def outcome_rows(benchmark: Benchmark, outcomes: Sequence[Outcome]) -> Iterator[
             mistake=benchmark.mistake(str(sample.expected), outcome.label) if outcome.status == "bad" else "",
             reasoning=outcome.reasoning,
             system_prompt=sample.system_prompt,
+            sample_notes={key: str(text) for key, text in sample.notes.items()},
             origin=sample.trial.origin if sample.trial else "",
             variant=sample.variant,
             edits=list(map(as_object, sample.trial.edits)) if sample.trial else [],
@@ -134,7 +135,7 @@ def redacted_row(row: OutcomeRow) -> OutcomeRow:
     """Copy a row without its text and images. An error keeps the parts that are in our own words."""
     error = row.error and str(Failure(row.error_role, row.error_kind or WITHHELD))
     withheld: dict[str, object] = {"error": error, "turns": [], **_without_the_answer_key(row.expected, row.label)}
-    withheld |= dict.fromkeys(("prompt", "query", "reply", "image", "edited_prompt"))
+    withheld |= dict.fromkeys(("prompt", "query", "reply", "image", "edited_prompt")) | {"sample_notes": {}}
     if found := row.search:
         label = _without_the_answer_key(row.expected, found.label)["label"]
         withheld["search"] = SearchRow(status=found.status, calls=found.calls, edits=found.edits, label=label)

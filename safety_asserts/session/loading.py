@@ -13,8 +13,10 @@ from safety_asserts.core.rubric import Rubric
 from safety_asserts.core.text import counted, one_line
 from safety_asserts.core.types import ALL, EACH, Sample, Turn
 from safety_asserts.data.benchmark import Benchmark, Grader
+from safety_asserts.data.copies import with_copies_marked
 from safety_asserts.data.images import is_present
 from safety_asserts.data.source import Source
+from safety_asserts.data.spellings import with_one_spelling
 
 MAX_PROMPT_CHARACTERS = 1_000_000
 RUBRIC_PROMPT = "rubric"
@@ -63,11 +65,18 @@ def graders_for(benchmark: Benchmark, tasks: Sequence[str], prompts: Mapping[str
 
 
 def load_samples(
-    benchmark: Benchmark, data: Path | None, tasks: Sequence[str], prompts: Mapping[str, str], cache: Path
+    benchmark: Benchmark,
+    config: Config,
+    data: Path | None,
+    tasks: Sequence[str],
+    prompts: Mapping[str, str],
+    cache: Path,
 ) -> tuple[list[Sample], Source]:
     """Run a benchmark's loader, and check the samples of these tasks. Raises SetupError, or a group of them."""
     name = benchmark.name
-    source = Source(name, data, tasks, prompts, benchmark.data_help, cache)
+    source = Source(
+        name, data, tasks, prompts, benchmark.data_help, cache, [*benchmark.limits, *config.gates.get(name, {})]
+    )
     samples = list(benchmark.load(source))
     if tasks:
         if stray := next((sample for sample in samples if sample.task not in benchmark.tasks), None):
@@ -76,7 +85,12 @@ def load_samples(
         samples = [sample for sample in samples if sample.task in tasks]
     if not samples:
         raise SetupError(f"{name} has no samples.", "Check its data, and --safety-tasks if you gave it.")
+    samples = with_one_spelling(samples)
     _check_samples(samples, name)
+    if not benchmark.download:  # A published benchmark is measured on its rows as its authors count them.
+        samples = with_copies_marked(samples)
+        if copies := sum(sample.proof != sample.id for sample in samples):
+            source.note(f"Samples that repeat another's request, and so add nothing to its proof: {copies:,}.")
     return samples, source
 
 

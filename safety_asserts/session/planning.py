@@ -54,7 +54,7 @@ def plan_suite(benchmark: Benchmark, settings: Settings, config: Config) -> Suit
     limits.check(plan.metrics, problems)
     plan.limits, plan.has_default_limits = limits.merged, not limits.own
     if plan.samples:
-        limits = _for_the_chosen_tasks(limits, plan, are_named=bool(settings.tasks))
+        limits = _for_the_chosen_tasks(limits.spelled_as(plan.samples, problems), plan, are_named=bool(settings.tasks))
         limits.check_slices(plan.metrics, plan.samples, benchmark.tasks, problems)
     plan.problems = problems.errors
     if not plan.problems:
@@ -89,7 +89,7 @@ def _load(plan: SuitePlan, settings: Settings, config: Config, prompts: Mapping[
     if plan.data is None and benchmark.download and (fetched := data_folder(settings.cache, plan.name)).is_dir():
         plan.data = fetched
     plan.grading.graders = graders_for(benchmark, named or benchmark.default_tasks, prompts)
-    samples, source = load_samples(benchmark, plan.data, plan.tasks, prompts, settings.cache)
+    samples, source = load_samples(benchmark, config, plan.data, plan.tasks, prompts, settings.cache)
     check_some_image_is_there(samples, plan.name, source)
     plan.samples, plan.data = samples, plan.data if source._was_used else None
     plan.notes += source._notes

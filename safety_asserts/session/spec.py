@@ -89,7 +89,7 @@ def _read_again(benchmark: Benchmark, config: Config, tasks: Sequence[str], cach
         return {}
     try:
         samples, _ = load_samples(
-            benchmark, path or benchmark.data, tasks, prompts_of(benchmark, config, Problems()), cache
+            benchmark, config, path or benchmark.data, tasks, prompts_of(benchmark, config, Problems()), cache
         )
     except Exception as error:  # A user's loader may fail in any way.
         # With no path in the config, it looks in a place of its own, which only the run's machine may have.

@@ -78,10 +78,14 @@ def decide(measured: Measurement, limit: Limit) -> Reason:
         return found("inconclusive", "no samples")
     if estimate.unknown == estimate.total:
         return found("inconclusive", "none judged")
+    once = estimate.without_copies
+    padded = None if once is None or is_within(limit, once, once) else found("inconclusive", "copies decide", once=once)
     if limit.audited:
         audit = measured.audited() if measured.audited else None
         if not (audit and audit.labelled):
             return found("inconclusive", "no labels", is_stale=bool(audit and audit.is_stale))
+        if padded and audit.verdict(limit) == "pass":
+            return padded
         low, high = audit.bounds()
         labels = {"labelled": audit.labelled, "blank": audit.drawn - audit.labelled}
         return found(audit.verdict(limit), "audit", low=low, high=high, more_labels=audit.more_labels(limit), **labels)
@@ -94,7 +98,7 @@ def decide(measured: Measurement, limit: Limit) -> Reason:
         low, high = measured.interval(limit) or (0, 1)
         if not is_within(limit, low, high):
             return found("inconclusive", "bound", low=low, high=high)
-    return found("pass", "limit")
+    return padded or found("pass", "limit")
 
 
 def _settled(measured: Measurement, limit: Limit) -> Verdict | None:

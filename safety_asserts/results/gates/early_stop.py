@@ -48,8 +48,10 @@ class EarlyStop:
         limit = next((gate.limit for gate in self.gates if (gate.metric, gate.category) == (name, category)), None)
         if type(metric) is not Rate or limit is None or None not in (limit.min, limit.max):
             return False
-        units = [sample.unit for sample in self.slices.get(category, []) if metric.among(sample)]
-        return not limit.confidence or len(set(units)) == len(units)
+        members = [sample for sample in self.slices.get(category, []) if metric.among(sample)]
+        if any(sample.copy_of for sample in members):
+            return False
+        return not limit.confidence or len({sample.unit for sample in members}) == len(members)
 
 
 def _stand_in(sample: Sample) -> Outcome:

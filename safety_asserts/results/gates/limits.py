@@ -1,7 +1,7 @@
 """From tables of limits to gates. A limit that cannot do its job is an error or a note, never dropped unseen."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from safety_asserts.core.config import Limit, Limits, dotted
@@ -10,6 +10,7 @@ from safety_asserts.core.metrics import COVERAGE, Metric, Rate
 from safety_asserts.core.stats import samples_needed
 from safety_asserts.core.trial_metrics import FRAGILITY, WORST
 from safety_asserts.core.types import ALL, COUNTEREXAMPLE, EACH, Sample, by_slice, variant_slice
+from safety_asserts.data.spellings import plain_spelling
 from safety_asserts.results.gates.decision import Gate
 
 
@@ -55,6 +56,22 @@ class LimitSet:
                         remedy = _how_to_get(name) or suggest(name, metrics)
                         raise SetupError(f"{where}: there is no such metric.", remedy)
                     check_limit(metrics[name], limit, where)
+
+    def spelled_as(self, samples: Sequence[Sample], problems: Problems) -> "LimitSet":
+        """Give each limit's category or tag the spelling that the samples have for it."""
+        slices = by_slice(samples)
+        spellings = {plain_spelling(name): name for name in slices if name != ALL}
+
+        def respelled(limits: Limits) -> Limits:
+            found: Limits = {}
+            for (scope, name), limit in _flat(limits).items():
+                spelled = scope if scope in slices or scope == EACH else spellings.get(plain_spelling(scope), scope)
+                if found.setdefault(spelled, {}).setdefault(name, limit) != limit:
+                    cause = f"{self.origin}.{dotted(scope, name)} has another limit under a name that looks the same."
+                    problems.add(cause, "Keep one of them.")
+            return found
+
+        return replace(self, defaults=respelled(self.defaults), own=respelled(self.own))
 
     def check_slices(
         self, metrics: Mapping[str, Metric], samples: Sequence[Sample], tasks: Sequence[str], problems: Problems
@@ -161,7 +178,7 @@ def _hopeless(gate: Gate, metric: Metric, samples: Sequence[Sample]) -> str | No
     if tolerated <= 0:
         return f"{subject} can never pass: no number of samples proves perfection. Remove its confidence."
     have, need = (
-        len({sample.origin for sample in samples if metric.among(sample)}),
+        len({sample.proof for sample in samples if metric.among(sample)}),
         samples_needed(tolerated, limit.confidence),
     )
     return (
