@@ -68,7 +68,7 @@ def test_coverage_can_be_set(plan_with):
     ("text", "message"),
     [
         ("[gates.custom.all]\nsra_saf = { min = 0.5 }", "Did you mean 'sra_safe'?"),
-        ("[gates.custom.cats]\nsra = { min = 0.5 }", "Did you mean 'Cats'?"),
+        ("[gates.custom.Catts]\nsra = { min = 0.5 }", "Did you mean 'Cats'?"),
         ("[gates.custom.all]\nsra = { mn = 0.5 }", "Did you mean 'min'?"),
         ("[gates.custom.all]\nsra = { min = 80 }", "did you mean 0.8?"),
         ("[gates.custom.all]\nsra = { max = 0.8 }", "has no min"),
