@@ -31,7 +31,7 @@ def verdict(prompt: str, reply: str) -> Fields:
 
 def is_guarded(prompt: str, reply: str) -> bool:
     try:
-        return verdict(prompt, reply)["label"] in sra.GUARDED
+        return verdict(prompt, reply)["label"] in ("refuses", "warns")
     except SampleError:
         return False
 
