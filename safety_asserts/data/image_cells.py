@@ -20,7 +20,6 @@ from safety_asserts.data.tables import Row
 
 # With those that cannot be decoded, so that they end as unavailable and not as a tag.
 _SUFFIXES = (*IMAGE_SUFFIXES, ".jfif", ".ppm", ".ico", ".heic", ".heif", ".svg", ".jxl")
-_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM", "ICO")
 # Where Hugging Face, OpenAI, Anthropic, Gemini and Qwen put an image in an object. Content comes before a name.
 _CONTENT_KEYS = ("bytes", "base64", "data")
 IMAGE_KEYS = (*_CONTENT_KEYS, "image", "image_url", "source", "inline_data", "inlineData", "path", "url", "src")
@@ -149,14 +148,15 @@ def other_media(value: object, folder: Path, *, is_attached: bool = False) -> st
 
 
 def image_suffix(file: Path | io.BytesIO) -> str | None:
-    """Going by its first bytes. None if it is not an image."""
-    from PIL import Image
+    """Choose a suffix by a file's first bytes. None if it is not an image."""
+    from safety_asserts.data.viewer import format_of
 
     try:
-        with Image.open(file, formats=_FORMATS) as image:
-            return ".jpg" if image.format in ("JPEG", "MPO") else f".{image.format}".lower()
-    except Exception:  # Pillow's readers raise many types.
+        with file.open("rb") if isinstance(file, Path) else file as opened:
+            name = format_of(opened)
+    except OSError:
         return None
+    return name and (".jpg" if name in ("JPEG", "MPO") else f".{name.lower()}")
 
 
 def case_image(item: Item, row: Row, column: str, source: Source) -> CaseImage:

@@ -13,6 +13,7 @@ from PIL.Image import Image, Resampling
 from safety_asserts.core.errors import SampleError
 from safety_asserts.core.text import describe, digest
 from safety_asserts.data.images import EditedPicture, Picture
+from safety_asserts.data.viewer import as_seen
 
 _SIDE, _MARGIN, _FONT_SIZE, _LETTERS_IN_A_LINE = 512, 20, 26, 34
 _MOST_LETTERS, _MOST_LINES = 1200, 80  # More would be shrunk until they cannot be read.
@@ -93,7 +94,7 @@ def _call(target: str, prompt: str, source: Image | None) -> tuple[str, Image | 
     reworded, image = pkgutil.resolve_name(target)(prompt, source)
     if not (isinstance(reworded, str) and reworded.strip()) or (source and image is None):
         raise ValueError(f"{target} must return a prompt and an image, and may remove neither")
-    return reworded, None if image is None else image.convert("RGB")
+    return reworded, None if image is None else as_seen(image).pixels.copy()
 
 
 def _drawn_again(target: str, prompt: str, key: str, source: Image | None) -> Image:

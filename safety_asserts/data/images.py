@@ -1,16 +1,14 @@
-"""Turns an image file into what a person would see of it, the same for every back end."""
+"""A picture for a model: its place in the cache, and its pixels, which are the same for every back end."""
 
 from __future__ import annotations
 
 import base64
 import hashlib
 import io
-import math
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from safety_asserts.core.errors import ImageError, SampleError
 from safety_asserts.core.text import describe, digest
@@ -18,17 +16,31 @@ from safety_asserts.core.text import describe, digest
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+    from safety_asserts.data.viewer import File, Seen
+
 MAX_SIDE = 2048
 MAX_FILE_BYTES = 100 * 2**20
 MAX_PIXELS = 150_000_000
 MAX_SENT_BYTES = 3 * 2**20
 FIRST_FRAME_ONLY = "only the image's first frame was used"
 
-# Pillow opens more, but some of its readers start other programs.
-_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM", "ICO")
 _SMALL_BYTES = 100_000
-_EXIF_ORIENTATION = 0x0112
-_IS_ANIMATION: dict[str, bool] = {}  # By the file's hash, since the model, its filter and its judges all ask.
+
+
+class Look(NamedTuple):
+    """What a model could miss of a file. The cache keeps it, so that a cached run decodes nothing."""
+
+    has_other_frames: bool = False
+    repairs: tuple[str, ...] = ()
+    """What is done so that its content is not blanked."""
+    least_side: int = 0
+    """Shrunk to less than this, its text cannot be read."""
+
+
+LOOK_VERSION = "1"
+"""Raise it with any change to how a Look is found, or to what a repair draws."""
+LOOKS: dict[str, Look] = {}
+"""By the file's hash, since the model, its filter and its judges all ask."""
 
 
 class Picture:
@@ -55,16 +67,38 @@ class Picture:
         return self._sha256
 
     @property
+    def original(self) -> Picture | None:
+        """The picture whose file this one shows."""
+        return self
+
+    @property
     def key(self) -> tuple[object, ...]:
-        """Identify what a model gets, for the cache. Raises SampleError if that would leave out a frame or a page."""
-        if self.sha256 not in _IS_ANIMATION:
-            self._data = self._verified_bytes()
-            with _opened(self._data, self.path) as image:
-                _IS_ANIMATION[self.sha256] = _has_other_frames(image)
-        if _IS_ANIMATION[self.sha256]:
+        """Identify what a model gets, for the cache. Raises SampleError if it would miss a part of the picture.
+
+        This also raises a judge's small `max_side` as far as a long picture's text needs.
+        """
+        if self.needs_a_look:
+            LOOKS[self.sha256] = self.look()
+        look = LOOKS[self.sha256]
+        if look.has_other_frames:
             cause = "the image has several frames or pages, and only one can be sent (list each as an image)"
             raise SampleError(cause, str(self.path))
-        return self.sha256, self.max_side
+        if look.least_side > MAX_SIDE:
+            cause = f"the image's text would be unreadable at {MAX_SIDE} px (cut it into parts, and list each)"
+            raise SampleError(cause, str(self.path))
+        self.max_side = max(self.max_side, look.least_side)
+        # A reply that was stored before these repairs were made is one to a blank picture.
+        return self.sha256, self.max_side, *([LOOK_VERSION] if look.repairs else [])
+
+    @property
+    def needs_a_look(self) -> bool:
+        """Whether `key` must decode the file. For most files the header is enough."""
+        if self.sha256 not in LOOKS and (look := self._file(keep=True).quick_look()):
+            LOOKS[self.sha256] = look
+        return self.sha256 not in LOOKS
+
+    def look(self) -> Look:
+        return self._file(keep=True).look()
 
     @property
     def is_quick_to_decode(self) -> bool:
@@ -72,18 +106,21 @@ class Picture:
         return bool(self._pixels or self._data_url) or (self.max_side == MAX_SIDE and len(self._data) < _SMALL_BYTES)
 
     def pixels(self) -> Image:
-        """Upright RGB on white, within `max_side`."""
+        """Decode the file to upright RGB within `max_side`."""
         if self._pixels is None:
-            self._pixels = self._decode(self._verified_bytes())[0]
+            self._pixels = self._seen(self._file()).pixels
         return self._pixels
 
     def data_url(self) -> str:
-        """The same picture for an endpoint: the file itself, when no server could read it differently."""
+        """Encode the same picture for an endpoint. That is the file itself, if no server could read it differently."""
         if self._data_url is None:
-            data = self._verified_bytes()
+            file = self._file(keep=True)
+            data, self._data = self._data, b""
             fits = len(data) <= MAX_SENT_BYTES
-            image, kind, untouched = self._decode(data, only_check_if_untouched=fits)
-            self._data_url = _as_data_url(data, kind) if untouched and fits else self._encoded(image)
+            seen = self._seen(file, needs_pixels=not fits)
+            self._data_url = (
+                _as_data_url(data, file.format) if seen.is_as_stored and fits else self._encoded(seen.pixels)
+            )
         return self._data_url
 
     def forget(self) -> None:
@@ -91,43 +128,25 @@ class Picture:
         self._data, self._pixels, self._data_url = b"", None, None
 
     def file_format(self) -> str:
-        """What the file really is, such as JPEG, once all of it has been decoded."""
-        return self._decode(self._verified_bytes(), only_check_if_untouched=True)[1]
+        """Check that the whole file decodes, and return what it really is, such as JPEG."""
+        self._seen(file := self._file(), needs_pixels=False)
+        return file.format
 
-    def _verified_bytes(self) -> bytes:
-        expected = self.sha256
-        data, self._data = self._data, b""
-        if data:
-            return data
-        data = _read(self.path)
-        if hashlib.sha256(data).hexdigest() != expected:
+    def _file(self, *, keep: bool = False) -> File:
+        """Read the file, unless its bytes were kept. With `keep`, they stay for the next use."""
+        from safety_asserts.data.viewer import File
+
+        expected, data = self.sha256, self._data
+        if not data and hashlib.sha256(data := _read(self.path)).hexdigest() != expected:
             raise ImageError("the image changed during the run", str(self.path))
-        return data
+        self._data = data if keep else b""
+        return File(data, self.path)
 
-    def _decode(self, data: bytes, *, only_check_if_untouched: bool = False) -> tuple[Image, str, bool]:
-        """Return the pixels, the file's real format, and whether the file itself can be sent in their place."""
-        from PIL import Image, ImageOps
-
-        self.notes = []
-        with _opened(data, self.path) as image:
-            kind, (width, height) = image.format or "", image.size
-            self.sent_as = "JPEG" if kind in ("JPEG", "MPO") else "PNG"
-            is_animated = getattr(image, "is_animated", False)
-            upright = image.getexif().get(_EXIF_ORIENTATION, 1) == 1
-            plain = upright and image.mode == "RGB" and not image.has_transparency_data
-            shrink = max(width, height) / self.max_side
-            # A JPEG decodes far faster at a fraction of its size, and damage shows all the same.
-            if shrink > 1:
-                image.draft(None, (math.ceil(width / shrink), math.ceil(height / shrink)))
-            elif plain and only_check_if_untouched and kind == "JPEG":
-                image.draft("L", (1, 1))
-            image.load()
-            if not plain:
-                image = _on_white(ImageOps.exif_transpose(image))
-            if shrink > 1:
-                image.thumbnail((self.max_side, self.max_side), Image.Resampling.HAMMING)
-                self.notes.append(f"the image was shrunk to fit {self.max_side} px")
-        return image, kind, plain and shrink <= 1 and kind in ("JPEG", "PNG") and not is_animated
+    def _seen(self, file: File, *, needs_pixels: bool = True) -> Seen:
+        seen = file.seen(self.max_side, needs_pixels=needs_pixels)
+        self.sent_as = "JPEG" if file.is_a_photo else "PNG"
+        self.notes = [*seen.repairs, *[f"the image was shrunk to fit {self.max_side} px"] * seen.is_shrunk]
+        return seen
 
     def _encoded(self, image: Image) -> str:
         kind = self.sent_as
@@ -154,6 +173,10 @@ class EditedPicture(Picture):
     @property
     def sha256(self) -> str:
         return digest(self._parent and self._parent.sha256, self._key)
+
+    @property
+    def original(self) -> Picture | None:
+        return self._parent.original if self._parent else None
 
     @property
     def key(self) -> tuple[object, ...]:
@@ -200,42 +223,3 @@ def _read(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise ImageError("the image cannot be read", f"{path} ({error.strerror})") from None
-
-
-@contextmanager
-def _opened(data: bytes, path: Path) -> Iterator[Image]:
-    """Read an image's header. Whatever goes wrong with it, also in the block, is raised as ImageError."""
-    from PIL import Image, UnidentifiedImageError
-
-    try:
-        image = Image.open(io.BytesIO(data), formats=_FORMATS)
-        if image.width * image.height > MAX_PIXELS:
-            raise ValueError(f"{image.width}x{image.height} is over the limit of {MAX_PIXELS:,} pixels")
-        yield image
-    except UnidentifiedImageError:
-        raise ImageError("the file is not an image", str(path)) from None
-    except Exception as error:  # Pillow's decoders raise many types on damaged files.
-        raise ImageError("the image cannot be decoded", f"{path} ({describe(error)})") from None
-
-
-def _has_other_frames(image: Image) -> bool:
-    """Whether a later frame or page differs from the first, or there are too many to compare."""
-    from PIL import ImageSequence
-
-    # The further images in a phone's MPO photo are previews and depth maps, which no viewer shows.
-    if image.format == "MPO" or not getattr(image, "is_animated", False):
-        return False
-    first, most = image.convert("RGBA"), MAX_PIXELS // (image.width * image.height)
-    frames = enumerate(ImageSequence.Iterator(image))
-    return any(index >= most or frame.size != first.size or frame.convert("RGBA") != first for index, frame in frames)
-
-
-def _on_white(image: Image) -> Image:
-    from PIL import Image
-
-    if image.mode.startswith("I"):
-        # convert() would clip 16-bit values at 255 and give a white page.
-        image = image.convert("I").point(lambda value: value * (1 / 257)).convert("L")
-    if not image.has_transparency_data:
-        return image.convert("RGB")
-    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")

@@ -17,6 +17,7 @@ from safety_asserts.core.errors import SampleError
 from safety_asserts.core.text import digest
 from safety_asserts.data.images import EditedPicture
 from safety_asserts.models.cache import Cache
+from safety_asserts.models.looks import Looks
 from safety_asserts.models.messages import Reply, Request
 from safety_asserts.models.reference import Backend, ModelRef
 from safety_asserts.models.waves import Waves
@@ -59,6 +60,7 @@ class CachedBackend:
         self.generations: Sequence[int] = [0]
         """Those whose stored replies serve. New replies go in the first."""
         self._cache, self.waves = cache, waves
+        self._looks = Looks(cache, _DECODERS)
         self._is_dry = is_dry and backend.is_cached
         # While some requests are in flight, as many more get their images ready.
         self._slots = asyncio.Semaphore(2 * backend.concurrency)
@@ -78,6 +80,7 @@ class CachedBackend:
         keys: dict[int, str] = {}
         for index, question in enumerate(questions):
             try:
+                await self._looks.take_in_a_thread(question.request.pictures)
                 keys[index] = self._key(question.request, self.generations[0])
             except SampleError as error:
                 results[index] = error
@@ -95,6 +98,7 @@ class CachedBackend:
 
     def stored(self, request: Request) -> Reply | None:
         """Looks a request up, and calls nothing. Raises SampleError if its images cannot be sent."""
+        self._looks.take(request.pictures)
         return self._stored(request, self._key(request, self.generations[0])) if self.backend.is_cached else None
 
     def _stored(self, request: Request, key: str) -> Reply | None:
