@@ -264,7 +264,7 @@ def work_of(record: ModelRecord) -> str:
         parts[0] += f" in {counted(record.batches, 'batch', 'batches')}" if record.batches else ""
         parts.append(counted(record.loads, "load"))
     if record.spot_checks:
-        parts.append(f"{record.spot_checks:,} of those asked again as a spot check")
+        parts.append(f"{record.spot_checks:,} more as a spot check")
     if record.retries:
         parts.append(counted(record.retries, "retry", "retries"))
     if record.input_tokens or record.output_tokens:
