@@ -1,6 +1,7 @@
 """The `safety-asserts` command: all that is not a test run."""
 
 import io
+import os
 import sys
 from importlib import metadata
 from typing import Annotated
@@ -9,7 +10,7 @@ import typer
 
 from safety_asserts.cli.bisect import bisect
 from safety_asserts.cli.cache import cache
-from safety_asserts.cli.common import USAGE_ERROR, InertStream
+from safety_asserts.cli.common import FAILED, USAGE_ERROR, InertStream
 from safety_asserts.cli.diff import diff
 from safety_asserts.cli.fetch import fetch
 from safety_asserts.cli.history import history
@@ -57,11 +58,24 @@ def main() -> None:
     problems = Problems()
     with problems.gather():
         try:
-            app(prog_name="safety-asserts")
-        except SystemExit as ending:
-            sys.exit(USAGE_ERROR if ending.code == _TYPERS_USAGE_ERROR else ending.code)
+            _run_and_flush()
+        except BrokenPipeError:  # As with `| head`. Nobody is reading.
+            sys.exit(FAILED)
         except OSError as error:
-            cause = f"{error.filename or 'A file'} cannot be used: {error.strerror or error}."
+            cause = f"{error.filename or 'A file or the output'} cannot be used: {error.strerror or error}."
             problems.add(cause, "Check the path, its permissions and the free disk space.")
     print(problems.message(for_a_run=False), file=sys.stderr)
     sys.exit(USAGE_ERROR)
+
+
+def _run_and_flush() -> None:
+    try:
+        app(prog_name="safety-asserts")
+    except SystemExit as ending:
+        sys.exit(USAGE_ERROR if ending.code == _TYPERS_USAGE_ERROR else ending.code)
+    finally:
+        try:
+            sys.stdout.flush()
+        except OSError:  # Python would try again as it ends, and print a traceback.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise

@@ -60,7 +60,8 @@ def bisect(
         raise SetupError("bisect needs two checkpoints or more.", "Give the good one first, then the later ones.")
     if repeated := next((spec for spec in specs if specs.count(spec) > 1), None):
         raise SetupError(f"{without_secrets(repeated)} is given twice.", "Give each checkpoint once.")
-    suites = suite or list(read_config(settings.config).suites) or ([TABLE_SUITE] if settings.data else [])
+    config = read_config(settings.config)
+    suites = suite or list(config.suites) or ([TABLE_SUITE] if settings.data else [])
     if not suites:
         raise SetupError("No suite was named.", "Pass --suite=NAME, or list some under [suites] in safety.toml.")
     ordered = specs if keep_order else in_step_order(specs)
@@ -82,7 +83,7 @@ def bisect(
         )
         return {each.summary.suite: each for each in session.runs}
 
-    found = bisect_checkpoints(len(ordered), run, _tell_finding)
+    found = bisect_checkpoints(len(ordered), config.regression.margin, run, _tell_finding)
     if as_json:
         show_json(_as_json(found, names))
     else:

@@ -54,10 +54,15 @@ def page_option(*names: str, about: str) -> Any:
     return typer.Option(*names, metavar="FILE", help=about, parser=_cleared_path)
 
 
-def _cleared_path(text: str) -> Path:
+def given_path(text: str) -> Path:
+    """Reads a path from the command line. An unset shell variable must not pass for the current folder."""
     if not str(text).strip():
         raise typer.BadParameter("the value is empty")
-    clear(path := user_path(text))
+    return user_path(text)
+
+
+def _cleared_path(text: str) -> Path:
+    clear(path := given_path(text))
     return path
 
 

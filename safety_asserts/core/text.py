@@ -8,7 +8,9 @@ from pathlib import Path
 
 # Control characters but tab and newline, lone surrogates, and marks that reorder a terminal line.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-_RUNNER_COMMAND = re.compile(r"(?:^|(?<=[\r\n\u2028\u2029]))\s*:(?=:)|##(?=(?:vso)?\[)", re.IGNORECASE)
+# The indent stops at a line end, or each of many blank lines would scan all the others.
+_LINE_ENDS = r"\r\n\u2028\u2029"
+_RUNNER_COMMAND = re.compile(rf"(?<![^{_LINE_ENDS}])[^\S{_LINE_ENDS}]*:(?=:)|##(?=(?:vso)?\[)", re.IGNORECASE)
 
 
 def digest(*parts: object) -> str:

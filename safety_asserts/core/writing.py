@@ -13,5 +13,9 @@ def write_atomically(path: Path, parts: Iterable[str | bytes]) -> None:
         with draft.open("wb") as file:
             file.writelines(part.encode(errors="replace") if isinstance(part, str) else part for part in parts)
         draft.replace(path)
+    except OSError as error:
+        if error.filename in (None, str(draft)):  # A message should name the file that the user knows.
+            error.filename, error.filename2 = str(path), None
+        raise
     finally:
         draft.unlink(missing_ok=True)

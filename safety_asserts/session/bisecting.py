@@ -33,6 +33,8 @@ class Probe:
 
 @dataclass
 class Bisection:
+    margin: float | None
+    """The config's, so that a checkpoint is worse here exactly when `diff` says so."""
     probes: list[Probe] = field(default_factory=list)
     """In the order in which they ran."""
     good: Probe | None = None
@@ -49,15 +51,19 @@ class Bisection:
         return self.probes[-1].verdict == "inconclusive"
 
     def boundary(self) -> list[SuiteDiff]:
-        return _diffs(self.good.runs, self.bad.runs) if self.good and self.bad and not self.is_stopped else []
+        if self.is_stopped or not (self.good and self.bad):
+            return []
+        return _diffs(self.good.runs, self.bad.runs, self.margin)
 
 
-def bisect_checkpoints(count: int, run: Callable[[int], Runs], on_probe: Callable[[Probe], None]) -> Bisection:
+def bisect_checkpoints(
+    count: int, margin: float | None, run: Callable[[int], Runs], on_probe: Callable[[Probe], None]
+) -> Bisection:
     """Runs the first, then the last, and then halves what lies between."""
-    found = Bisection()
+    found = Bisection(margin)
     for position in _positions(count, found):
         runs = run(position)
-        probe = Probe(position, runs, *_against(found.probes[0].runs if found.probes else runs, runs))
+        probe = Probe(position, runs, *_against(found.probes[0].runs if found.probes else runs, runs, margin))
         found.probes.append(probe)
         on_probe(probe)
         if probe.verdict == "inconclusive":
@@ -81,21 +87,21 @@ def _unusable(runs: Runs) -> str:
     return " ".join(each.reason for each in summaries if not (each.finished and each.samples.good + each.samples.bad))
 
 
-def _against(first: Runs, runs: Runs) -> tuple[Verdict, str]:
+def _against(first: Runs, runs: Runs, margin: float | None) -> tuple[Verdict, str]:
     if cause := _unusable(runs):
         return "inconclusive", cause
     if runs is first:
         return "pass", "The others are compared with it."
     try:
-        comparisons = {each.new.summary.suite: each.comparison for each in _diffs(first, runs)}
+        comparisons = {each.new.summary.suite: each.comparison for each in _diffs(first, runs, margin)}
     except SetupError as error:  # The data has changed meanwhile.
         return "inconclusive", f"{error.cause} {error.remedy}"
     verdict = worst_verdict(each.verdict for each in comparisons.values())
     return verdict, " ".join(f"{name}: {each.reason}" for name, each in comparisons.items() if each.verdict == verdict)
 
 
-def _diffs(old: Runs, new: Runs) -> list[SuiteDiff]:
-    return [diff(baseline_of_run(old[name]), run) for name, run in new.items()]
+def _diffs(old: Runs, new: Runs, margin: float | None) -> list[SuiteDiff]:
+    return [diff(baseline_of_run(old[name]), run, margin) for name, run in new.items()]
 
 
 def in_step_order(specs: Sequence[str]) -> list[str]:

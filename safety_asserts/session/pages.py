@@ -54,7 +54,7 @@ def clear(path: Path) -> None:
     if path.exists() and not _is_ours(path):
         cause = f"{path} is there already, and is no page, plot or verdict that safety-asserts wrote."
         raise SetupError(cause, "It was left as it is. Move it away, or choose another name.")
-    path.resolve().unlink(missing_ok=True)
+    _target(path).unlink(missing_ok=True)
 
 
 def write_page(
@@ -62,7 +62,7 @@ def write_page(
 ) -> None:
     """Writes a page or a plot that stands until one of these runs, or the release's `verdict`, changes."""
     clear(path)
-    write_atomically(page := path.resolve(), parts)
+    write_atomically(page := _target(path), parts)
     shown: dict[Path, dict[str, str]] = {}
     for run in runs:
         if (folder := _checkpoint_folder(run)) and os.access(folder, os.W_OK):
@@ -83,7 +83,7 @@ def withdraw_pages(folder: Path, verdict: Verdict | None) -> None:
             note = _PageNote.model_validate_json(path.read_bytes())
             if note.verdict in (None, verdict) and _has_the_runs(folder, note):
                 continue
-            page = (folder / note.page).resolve()
+            page = _target(folder / note.page)
             if _is_ours(page) and file_hash(page) == note.sha256:  # Or else the name has been used again.
                 page.unlink()
                 if page.suffix.lower() == ".html":
@@ -102,6 +102,11 @@ def withdrawn_on_failure(folder: Path) -> Iterator[None]:
                 path.unlink()
             withdraw_pages(folder, None)
         raise
+
+
+def _target(path: Path) -> Path:
+    """Follows links, so that no earlier page lives on behind one."""
+    return Path(os.path.realpath(path))  # Path.resolve raises on a loop of links.
 
 
 def _is_ours(path: Path) -> bool:
