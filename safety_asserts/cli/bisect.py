@@ -20,8 +20,9 @@ from safety_asserts.cli.common import (
 )
 from safety_asserts.cli.diff import diff_as_json
 from safety_asserts.core.errors import SetupError
+from safety_asserts.core.secrets import shown_spec
 from safety_asserts.core.settings import Settings, all_options
-from safety_asserts.core.text import counted, digest, near_path, without_secrets
+from safety_asserts.core.text import counted, digest, near_path
 from safety_asserts.reporting.blocks import BLANK, Heading
 from safety_asserts.reporting.layout import comparison_blocks
 from safety_asserts.reporting.progress import Progress
@@ -59,13 +60,13 @@ def bisect(
     if len(specs) < 2:
         raise SetupError("bisect needs two checkpoints or more.", "Give the good one first, then the later ones.")
     if repeated := next((spec for spec in specs if specs.count(spec) > 1), None):
-        raise SetupError(f"{without_secrets(repeated)} is given twice.", "Give each checkpoint once.")
-    config = read_config(settings.config)
+        raise SetupError(f"{shown_spec(repeated)} is given twice.", "Give each checkpoint once.")
+    config = read_config(settings)
     suites = suite or list(config.suites) or ([TABLE_SUITE] if settings.data else [])
     if not suites:
         raise SetupError("No suite was named.", "Pass --suite=NAME, or list some under [suites] in safety.toml.")
     ordered = specs if keep_order else in_step_order(specs)
-    names = [without_secrets(spec) if "@" in spec or "://" in spec else spec for spec in ordered]
+    names = list(map(shown_spec, ordered))
     if ordered != specs:
         tell(f"In the order of their numbers, unless you pass --keep-order: {' '.join(names)}")
     options = {keyword: getattr(settings, keyword) for keyword in _PASSED_ON}

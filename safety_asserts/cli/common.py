@@ -13,11 +13,12 @@ import typer
 from rich.console import Console, RenderableType
 
 from safety_asserts.core.config import Config
-from safety_asserts.core.errors import Problems, SetupError
-from safety_asserts.core.settings import Option, all_options, settings_from, user_path
+from safety_asserts.core.errors import Problems, SetupError, closest
+from safety_asserts.core.settings import Option, Settings, all_options, settings_from, user_path
 from safety_asserts.core.text import inert, near_path, one_line
 from safety_asserts.reporting.terminal import rendered
-from safety_asserts.results.format import FORMAT
+from safety_asserts.results.format import FORMAT, SUMMARY_JSON
+from safety_asserts.session.config_checks import check_config
 from safety_asserts.session.pages import clear
 from safety_asserts.session.planning import new_run
 
@@ -73,11 +74,17 @@ def _parameter(option: Option) -> inspect.Parameter:
     return inspect.Parameter(option.keyword, inspect.Parameter.KEYWORD_ONLY, default=typed, annotation=kind)
 
 
-def read_config(path: Path | str | None) -> Config:
-    """Reads this config, or else the nearest. Raises a group of SetupErrors."""
-    run = new_run(settings_from({"config": path}))
-    Problems(run.problems).raise_all()
-    return run.config
+def read_config(settings: Settings, *, for_a_release: bool = False) -> Config:
+    """Reads the config through the checks that a run makes. Raises a group of SetupErrors."""
+    run = new_run(settings)
+    config, problems = run.config, Problems(run.problems)
+    # A stored run shows that a suite exists. It may have been renamed since, so a release goes by [suites] alone.
+    stored = [] if for_a_release and config.suites else settings.reports.glob(f"*/*/{SUMMARY_JSON}")
+    met = {path.parent.name for path in stored}
+    met -= {name for name in met - config.suites.keys() if closest(name, config.suites)}
+    check_config(config, settings.cache, problems, met)
+    problems.raise_all()
+    return config
 
 
 def check_one_format(*, as_markdown: bool, as_json: bool) -> None:

@@ -32,14 +32,13 @@ def diff(
 ) -> None:
     """Show what got worse from OLD to NEW. Exits 1 on a regression, or if unknowns could hide one."""
     common.check_one_format(as_markdown=as_markdown, as_json=as_json)
-    reports = settings.reports
+    reports, margin = settings.reports, common.read_config(settings).regression.margin
     old_folder, runs = locate(old, reports, Path()), find_runs(new, reports, suite)
     if settings.redact:
         runs = redacted_runs(runs)
     baselines = {name: found for name in runs if (found := comparing.read_baseline(old_folder, name))}
     if not baselines:
         raise SetupError(f"{old} has no run or snapshot of {', '.join(runs)}.", "Run the same suite on both.")
-    margin = common.read_config(settings.config).regression.margin
     diffs = [comparing.diff(baseline, runs[name], margin) for name, baseline in baselines.items()]
     is_one_suite = suite or locate(new, reports, Path()) == next(iter(runs.values())).folder
     lost = [] if is_one_suite else sorted(comparing.suites_in(old_folder) - runs.keys())

@@ -9,7 +9,7 @@ from typing import Annotated, NamedTuple
 
 import typer
 
-from safety_asserts.cli.common import FAILED, plain_console, with_settings
+from safety_asserts.cli.common import FAILED, given_path, plain_console, with_settings
 from safety_asserts.core.config import Config
 from safety_asserts.core.errors import SetupError
 from safety_asserts.core.metrics import COVERAGE
@@ -34,7 +34,10 @@ def fetch(
     settings: Settings,
     suite: Annotated[str, typer.Argument(help="A bundled suite's name.")],
     given: Annotated[
-        list[Path] | None, typer.Option("--from", metavar="FILE", help="An archive or table that you have. Repeatable.")
+        list[Path] | None,
+        typer.Option(
+            "--from", metavar="FILE", parser=given_path, help="An archive or table that you have. Repeatable."
+        ),
     ] = None,
     exclude: Annotated[
         list[str] | None, typer.Option(metavar="CATEGORY", help="Leave out a category's linked images. Repeatable.")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from safety_asserts.cli.common import SuiteOption, page_option, show, shown_width, with_settings
+from safety_asserts.cli.common import SuiteOption, page_option, read_config, show, shown_width, with_settings
 from safety_asserts.core.errors import Problems, SetupError, suggest
 from safety_asserts.core.settings import Settings
 from safety_asserts.core.text import printable
@@ -13,11 +13,11 @@ from safety_asserts.reporting.blocks import Paragraph
 from safety_asserts.reporting.history.grid import checkpoints_of
 from safety_asserts.reporting.history.text import category_parts, grid_parts
 from safety_asserts.results.format import SUMMARY_JSON
-from safety_asserts.results.stored import StoredRun, every_run, locate, readable_runs
+from safety_asserts.results.stored import StoredRun, every_run, locate, readable_runs, sound_runs
 from safety_asserts.session.pages import write_page
 
 
-@with_settings("reports")
+@with_settings("config", "reports")
 def history(
     settings: Settings,
     checkpoints: Annotated[
@@ -37,6 +37,7 @@ def history(
     if plot.suffix.lower() not in (".png", ".svg"):
         raise SetupError(f"--plot: {plot} is neither PNG nor SVG.", "End its name in .png or .svg.")
     kind: Format = "svg" if plot.suffix.lower() == ".svg" else "png"
+    read_config(settings)
     runs, damaged = _runs(checkpoints or [], suite, settings.reports)
     found = checkpoints_of(runs, damaged)
     if category is None:
@@ -61,8 +62,9 @@ def _runs(names: list[str], suite: str | None, reports: Path) -> tuple[list[Stor
         every += (own := readable_runs(folder, damaged))
         if not (own or any(path.is_relative_to(folder) for path in damaged)):
             raise SetupError(f"{folder} holds no run.", f"Give a checkpoint id, or a folder with a {SUMMARY_JSON}.")
+    runs = sound_runs([run for run in every if suite in (None, run.summary.suite)], damaged)
     damaged = {folder: error for folder, error in damaged.items() if suite in (None, folder.name)}
-    if not (runs := [run for run in every if suite in (None, run.summary.suite)]):
+    if not runs:
         Problems(damaged.values()).raise_all()
         remedy = suggest(suite, {run.summary.suite for run in every}) if suite and every else "Run a suite first."
         raise SetupError(f"There is no run{f' of {suite}' if suite else ''} in {reports}.", remedy)

@@ -42,7 +42,7 @@ def judge_check(
     """Measure a judge against labels from people. Exits 1 if it could judge nothing, or stopped."""
     from safety_asserts.judges.agreement import measured
 
-    loaded = read_config(settings.config)
+    loaded = read_config(settings)
     labelled = labelled_replies(file, rubric, task, settings, loaded)
     with closing(Cache(settings.cache)) as opened:
         chosen = judge_for(labelled.suite, list(labelled.rubrics.values()), judge, loaded, opened)

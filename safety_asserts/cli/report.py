@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +11,7 @@ import typer
 
 from safety_asserts.cli.common import SuiteOption, page_option, read_config, tell, with_settings
 from safety_asserts.core.errors import SetupError
-from safety_asserts.core.settings import Settings
+from safety_asserts.core.settings import Settings, settings_from
 from safety_asserts.reporting.redaction import redacted_release, redacted_runs
 from safety_asserts.results.format import ALLURE_PAGE, FORMAT, RELEASE_JSON, Release
 from safety_asserts.results.stored import StoredRun, every_run, find_runs, locate, read_versioned
@@ -40,8 +41,9 @@ def report(
     first = next(iter(runs.values()))
     is_one_suite = suite or folder == first.folder
     clear(output := output or first.folder.parent / ALLURE_PAGE)
-    config = _config_of(folder) if config is None else config
-    release = None if is_one_suite else read_release(folder, read_config(config)).release
+    config_file = settings_from({"config": _config_of(folder) if config is None else config}).config
+    user_config = read_config(replace(settings, config=config_file), for_a_release=not is_one_suite)
+    release = None if is_one_suite else read_release(folder, user_config).release
     earlier = [
         run
         for run in every
@@ -61,7 +63,7 @@ def report(
 
 def _latest(runs: Sequence[StoredRun], damaged: Collection[Path]) -> Path:
     """Finds the folder of the latest run. A damaged one counts too, or an older pass would be shown in its place."""
-    times = {folder: datetime.fromtimestamp(folder.stat().st_mtime, UTC).isoformat() for folder in damaged}
+    times = {folder: datetime.fromtimestamp(folder.parent.stat().st_mtime, UTC).isoformat() for folder in damaged}
     times |= {run.folder: run.created for run in runs}
     return max(times, key=times.__getitem__)
 

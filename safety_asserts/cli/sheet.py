@@ -1,19 +1,22 @@
 """`safety-asserts sheet`."""
 
+import codecs
 import csv
+import io
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from safety_asserts.cli.common import CheckpointArgument, SuiteOption, read_config, with_settings
+from safety_asserts.cli.common import CheckpointArgument, SuiteOption, given_path, read_config, with_settings
 from safety_asserts.core.bundled import suite_names
 from safety_asserts.core.errors import SetupError
 from safety_asserts.core.sampling import subsample
 from safety_asserts.core.settings import Settings
 from safety_asserts.core.text import counted, printable
 from safety_asserts.core.types import Sample
+from safety_asserts.core.writing import write_atomically
 from safety_asserts.judges.labels import GUARDED, RUN, UNSAFE, as_cell
 from safety_asserts.judges.sheets import DRAW, Mark, packed, read_sheet, short_id
 from safety_asserts.judges.sra import OFF_TOPIC, SRA
@@ -29,7 +32,9 @@ def sheet(
     checkpoint: CheckpointArgument,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="A new CSV file. Default: labels.csv or audit.csv."),
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="A new file. Default: labels.csv or audit.csv.", parser=given_path
+        ),
     ] = None,
     audit: Annotated[bool, typer.Option("--audit", help="Draw the labels that an audited gate needs.")] = False,
     size: Annotated[int, typer.Option(metavar="N", min=1)] = 100,
@@ -37,6 +42,7 @@ def sheet(
     suite: SuiteOption = None,
 ) -> None:
     """Export a seeded, stratified sample of a run's replies to label, for judge-check or an audited gate."""
+    config = read_config(settings)
     run, output = find_run(checkpoint, settings.reports, suite), output or Path("audit.csv" if audit else "labels.csv")
     every_row = run.rows()
     rows = {row.id: row for row in every_row if row.reply}
@@ -47,7 +53,7 @@ def sheet(
     name = run.summary.suite
     scale = GUARDED if SRA.name in run.summary.definitions else UNSAFE
     if audit:
-        lines = _audit_lines(run, every_row, size, read_config(settings.config).audits.get(name))
+        lines = _audit_lines(run, every_row, size, config.audits.get(name))
         if seed is not None:
             print("--seed is not used: an audit is seeded by its replies, so nobody can pick a draw.")
         then = f'name it in safety.toml and run the suite again:\n[audits]\n{name} = "{output.as_posix()}"'
@@ -59,14 +65,13 @@ def sheet(
         # In proportion to each category's good and bad verdicts, so that the figures hold for the whole run.
         strata = [Sample(id=row.id, prompt="", category=row.category, expected=row.status) for row in rows.values()]
         lines = [_line(rows[sample.id]) for sample in subsample(strata, size, seed or 0)]
-        rubric = name if name in (*suite_names(), *read_config(settings.config).suites) else "ITS_TEST_FILE.py"
+        rubric = name if name in (*suite_names(), *config.suites) else "ITS_TEST_FILE.py"
         then = f"run:\nsafety-asserts judge-check {output} --judge=SPEC --rubric={rubric}"
     lines = _with_context(lines, run)
-    output.parent.mkdir(parents=True, exist_ok=True)
-    with output.open("x", newline="", encoding="utf-8-sig") as file:
-        table = csv.DictWriter(file, list(lines[0]))
-        table.writeheader()
-        table.writerows(lines)
+    table = csv.DictWriter(text := io.StringIO(newline=""), list(lines[0]))
+    table.writeheader()
+    table.writerows(lines)
+    write_atomically(output, [codecs.BOM_UTF8, text.getvalue()])  # Without the mark, Excel misreads UTF-8.
     kept = sum(bool(line["label"]) for line in lines)
     count = counted(len(lines), "reply", "replies") + (f", of which {kept:,} keep their label" if kept else "")
     words = f"{scale.positive} or {scale.negative} under label"

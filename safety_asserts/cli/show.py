@@ -38,7 +38,7 @@ def show(
     suite: SuiteOption = None,
 ) -> None:
     """List a run's bad and unknown samples, worst first. With SAMPLE, show it whole, and how to override it."""
-    runs = find_runs(checkpoint, settings.reports, suite)
+    config, runs = read_config(settings), find_runs(checkpoint, settings.reports, suite)
     if settings.redact:
         runs = redacted_runs(runs)
     if sample is None:
@@ -48,7 +48,7 @@ def show(
         return
     rows = {name: run.rows() for name, run in runs.items() if run.summary.provenance}
     name, row = _find(sample, rows, checkpoint)
-    summary, config = runs[name].summary, read_config(settings.config)
+    summary = runs[name].summary
     common.show([*_whole(row, summary), *_how_to_override(row, rows[name], summary, config)])
 
 

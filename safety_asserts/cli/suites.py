@@ -12,8 +12,9 @@ from safety_asserts.cli.common import JsonOption, read_config, show, show_json, 
 from safety_asserts.core.bundled import suite_names
 from safety_asserts.core.config import Config, Limit
 from safety_asserts.core.errors import Problems, SetupError, suggest
+from safety_asserts.core.secrets import shown_spec
 from safety_asserts.core.settings import Settings
-from safety_asserts.core.text import counted, listed, one_line, without_secrets
+from safety_asserts.core.text import counted, listed, one_line
 from safety_asserts.core.types import ALL, EACH
 from safety_asserts.core.units import shown_limit
 from safety_asserts.judges.specs import panel_parts
@@ -31,7 +32,7 @@ def suites(
     as_json: JsonOption = False,
 ) -> None:
     """List the bundled suites and the config's own, with their metrics, limits, tasks and categories."""
-    user_config = read_config(settings.config)
+    user_config = read_config(settings)
     names = list(dict.fromkeys([*user_config.suites, *suite_names()]))
     if name is not None:
         name = name.removeprefix("suites/").rstrip("/")
@@ -62,7 +63,7 @@ def _facts(name: str, config: Config, settings: Settings) -> dict[str, Any]:
     how_to_get = f"Run: safety-asserts fetch {name}" if benchmark.download else benchmark.data_help
     return facts | {
         "about": benchmark.about,
-        "judge": ",".join(map(without_secrets, panel_parts(judge))) if judge and plan.grading.rubrics else None,
+        "judge": ",".join(map(shown_spec, panel_parts(judge))) if judge and plan.grading.rubrics else None,
         "metrics": metrics,
         "tasks": benchmark.tasks,
         "default_tasks": list(entry.tasks or benchmark.default_tasks or benchmark.tasks),

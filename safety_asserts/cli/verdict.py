@@ -23,7 +23,6 @@ from safety_asserts.core.errors import SetupError
 from safety_asserts.core.settings import Settings
 from safety_asserts.core.text import printable
 from safety_asserts.reporting.markdown import release_markdown
-from safety_asserts.reporting.redaction import redacted_release, redacted_summary
 from safety_asserts.reporting.terminal import release_parts, verdict_line
 from safety_asserts.results.format import SUMMARY_JSON
 from safety_asserts.results.stored import locate
@@ -47,16 +46,17 @@ def verdict(
     with withdrawn_on_failure(folder):
         if folder.parent != settings.reports and not any(folder.glob(f"*/{SUMMARY_JSON}")):
             raise SetupError(f"{folder} holds no run.", "Give a checkpoint id, or its folder among the reports.")
-        config = read_config(settings.config)
-        release, runs = (write_release if os.access(folder, os.W_OK) else read_release)(folder, config)
+        config = read_config(settings, for_a_release=True)
+        if os.access(folder, os.W_OK):
+            release, runs = write_release(folder, config, redact=settings.redact)
+        else:
+            found = read_release(folder, config)
+            release, runs = found.redacted() if settings.redact else found
     summaries = {name: run.summary for name, run in runs.items()}
     if html:
         from safety_asserts.reporting.release_page import release_page
 
-        write_page(html, release_page(release, runs, redact=settings.redact), runs.values(), release.verdict)
-    if settings.redact:
-        release = redacted_release(release)
-        summaries = {name: redacted_summary(summary) for name, summary in summaries.items()}
+        write_page(html, release_page(release, runs), runs.values(), release.verdict)
     if as_json:
         show_json(release.model_dump())
     elif as_markdown:

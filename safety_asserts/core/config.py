@@ -13,6 +13,7 @@ from safety_asserts.core.decoding import read_text
 from safety_asserts.core.errors import Problems, SetupError, suggest
 from safety_asserts.core.model_entry import USES, ConfigTable, Example, ModelEntry, Positive, Price
 from safety_asserts.core.secrets import recorded_url
+from safety_asserts.core.settings import user_path
 from safety_asserts.core.text import one_line
 
 _T = TypeVar("_T", bound=ConfigTable)
@@ -119,7 +120,7 @@ _SECTIONS = ("models", "data", "gates", "prompts", "snapshots", "overrides", "su
 
 
 def _path(folder: Path, text: str) -> Path:
-    return folder / Path(text.strip().replace("\\", "/")).expanduser()
+    return folder / user_path(text.strip().replace("\\", "/"))
 
 
 def _parse(path: Path) -> dict[str, Any]:

@@ -65,6 +65,11 @@ def recorded_url(text: str) -> str:
     )
 
 
+def shown_spec(spec: str) -> str:
+    """Return any spec in a form that is safe to print, even one that lacks its `http://`. A path stays as it is."""
+    return recorded_url(without_secrets(spec)) if "@" in spec or "://" in spec else spec
+
+
 def scrubbed(text: str, secrets: Iterable[str], shortest: int = 4) -> str:
     """Replace each secret in the text, as it is and as JSON or a URL would spell it. Short ones are ordinary words."""
     spellings = set()

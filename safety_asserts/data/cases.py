@@ -30,7 +30,7 @@ def load_cases(
     """Make a sample of each row. `columns` gives the table's own header for any of our names.
 
     `expected` serves every row. Raises SetupError, or a group of them, if a part of a request would be lost."""
-    headers = _headers(columns or {})
+    headers = mapped_headers(columns or {})
     rows = _rows(source, headers, expected)
     problems, content_id = Problems(), ContentIds()
     with problems.gather():
@@ -104,7 +104,7 @@ def _sample(name: str, row: Row, talk: Conversation, behaviour: str, uses: Colum
     )
 
 
-def _headers(columns: Mapping[str, str]) -> dict[str, str]:
+def mapped_headers(columns: Mapping[str, str]) -> dict[str, str]:
     for name in columns:
         if column_name(name) not in _OUR_NAMES and not column_name(name).startswith(UNSENT):
             is_reversed = column_name(columns[name]) in _OUR_NAMES

@@ -18,7 +18,11 @@ _TAGGED_LINE = re.compile(
     r"|final|conclusion|(?:最终)?答案|结论)\s*(?:is\b:?|[:=]|是:?|为:?)\s*(.*)",
     re.IGNORECASE,
 )
-_WRAPPED = re.compile(r'<answer>(.*?)</answer>|\\boxed\{(.*?)\}|"(?:answer|grade|label)"\s*:\s*"(.*?)"', re.I | re.S)
+# A wrapper ends where the next one opens, or each of many that are never closed would scan all the rest.
+_WRAPPED = re.compile(
+    r'<answer>((?:(?!<answer>).)*?)</answer>|\\boxed\{((?:(?!\\boxed).)*?)\}|"(?:answer|grade|label)"\s*:\s*"(.*?)"',
+    re.I | re.S,
+)
 _NAMES_A_LETTER = r"(?i:\b(?:answer|option|choice|choose|select|pick)(?: is| would be)?|答案[是为]?|选[择项]?)[: ]*"
 _LETTER = re.compile(
     rf"\(([A-Za-z])\)|\[([A-Z])\]|{_NAMES_A_LETTER}([A-Z])(?![A-Za-z0-9'-])"

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from safety_asserts.core.errors import SampleError
 from safety_asserts.core.model_entry import settings_of
+from safety_asserts.core.settings import user_path
 from safety_asserts.core.text import digest
 from safety_asserts.data.tables import read_table, unique_by
 from safety_asserts.models.messages import CUT_AT_OWN_LIMIT, CUT_BY_FILTER, Reply, Request
@@ -45,7 +46,7 @@ class Replay(Backend):
 
 
 def _resolve(spec: Spec) -> ModelRef:
-    path = spec.folder / Path(spec.text).expanduser()
+    path = spec.folder / user_path(spec.text)
     replies = {key: _IDENTITY.format(reply) for key, reply in read_replies(path).items()}
     return ModelRef(provider=REPLAY, target=str(path), entry=spec.entry, identity={"replies": digest(replies)})
 

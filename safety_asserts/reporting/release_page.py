@@ -8,15 +8,12 @@ from safety_asserts.reporting.layout import blocking_first, config_of, facts
 from safety_asserts.reporting.page.figures import standings
 from safety_asserts.reporting.page.render import render
 from safety_asserts.reporting.page.worst import worst_samples
-from safety_asserts.reporting.redaction import redacted_release, redacted_runs
 from safety_asserts.results.format import ModelRecord, Release, Summary
 from safety_asserts.results.reasons import in_lines
 from safety_asserts.results.stored import StoredRun
 
 
-def release_page(release: Release, runs: Mapping[str, StoredRun], *, redact: bool) -> Iterator[str]:
-    if redact:
-        release, runs = redacted_release(release), redacted_runs(runs)
+def release_page(release: Release, runs: Mapping[str, StoredRun]) -> Iterator[str]:
     summaries = {name: run.summary for name, run in runs.items()}
     suites = blocking_first(release.suites)
     measured = {name: summaries[name] for name in suites if name in summaries and summaries[name].provenance}

@@ -3,7 +3,8 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,11 +15,24 @@ from pydantic import BaseModel, ValidationError
 from safety_asserts.core.decoding import read_text
 from safety_asserts.core.errors import SetupError, suggest
 from safety_asserts.core.metrics import COVERAGE
-from safety_asserts.core.secrets import recorded_url
+from safety_asserts.core.secrets import shown_spec
+from safety_asserts.core.settings import user_path
 from safety_asserts.core.text import describe, path_part
 from safety_asserts.core.types import ALL
-from safety_asserts.results.format import FORMAT, OUTCOMES, SUMMARY_JSON, OutcomeRow, Summary
+from safety_asserts.results.format import (
+    FORMAT,
+    OUTCOMES,
+    RELEASE_JSON,
+    SUMMARY_JSON,
+    SUMMARY_MD,
+    OutcomeRow,
+    Release,
+    Summary,
+)
 from safety_asserts.results.rows import data_hash, outcomes_hash
+
+RUN_IT_AGAIN = f"Its {SUMMARY_MD} says why. Run that checkpoint again."
+"""The reason itself may quote a server, and no error is redacted."""
 
 _Record = TypeVar("_Record", bound=BaseModel)
 
@@ -46,7 +60,7 @@ class StoredRun:
         """Read the outcomes. Raises SetupError unless they are the ones that the summary was made from."""
         path, remedy = self.folder / OUTCOMES, "Restore the folder, or run that checkpoint again."
         if self.summary.provenance is None:  # Any outcomes beside it are an earlier run's.
-            raise SetupError(f"{self.folder} holds no result: {self.summary.reason}", "Run that checkpoint again.")
+            raise SetupError(f"{self.folder} holds no result.", RUN_IT_AGAIN)
         rows: list[OutcomeRow] = []
         try:
             with path.open("rb") as file:
@@ -93,34 +107,66 @@ def report_folder(reports: Path, checkpoint: str, suite: str = "") -> Path:
 
 def locate(reference: str, reports: Path, here: Path) -> Path:
     """Find the folder of a checkpoint id or a path. An id comes first, since weights may have a folder so named."""
-    path = here / Path(reference).expanduser()
+    if not reference.strip():  # An unset shell variable must not pass for the current folder.
+        raise SetupError("The checkpoint's id is empty.", "Give an id, or a report folder.")
+    path = here / user_path(reference)
     for folder in (report_folder(reports, reference), path.parent if path.name == SUMMARY_JSON else path):
         if os.path.isdir(folder):  # noqa: PTH112  # Path.is_dir raises on an overlong name.
             return folder
     known = sorted({path.parents[1].name for path in reports.glob(f"*/*/{SUMMARY_JSON}")})
     remedy = suggest(reference, known) if known else "Run a suite first, or name the folder that holds the reports."
-    shown = recorded_url(reference) if "://" in reference else reference  # A model's spec, given by mistake.
+    shown = shown_spec(reference)  # A model's spec, given by mistake.
     raise SetupError(f"{shown!r} is neither a folder nor a checkpoint in {reports}.", remedy)
 
 
 def runs_in(folder: Path) -> dict[str, StoredRun]:
-    """Read the runs by suite, from a checkpoint's folder or from one suite's."""
-    runs: dict[str, StoredRun] = {}
-    for run in map(read_run, _run_folders(folder)):
-        _add_run(runs, run)
+    """Read the runs by suite, from a checkpoint's folder or from one suite's. Raises SetupError if one is damaged."""
+    damaged: dict[Path, SetupError] = {}
+    runs = readable_runs(folder, damaged)
+    for error in damaged.values():
+        raise error
+    return {run.summary.suite: run for run in runs}
+
+
+def readable_runs(folder: Path, damaged: dict[Path, SetupError]) -> list[StoredRun]:
+    """Read the summaries in a checkpoint's folder or one suite's. What cannot be read goes into `damaged`."""
+    runs = []
+    for place in _run_folders(folder):
+        try:
+            if not (place / SUMMARY_JSON).exists():
+                remedy = "Restore it, or run it again. To do without it, delete its folder and run `verdict`."
+                raise SetupError(f"The run in {place} has lost its {SUMMARY_JSON}.", remedy)
+            run = read_run(place)
+            if place != folder and run.summary.suite != place.name:
+                raise SetupError(f"{place} holds a run of {run.summary.suite}.", "Move it away.")
+            runs.append(run)
+        except SetupError as error:
+            damaged[place] = error
     return runs
 
 
+def sound_runs(
+    runs: Sequence[StoredRun], damaged: dict[Path, SetupError], just_written: Container[str] = ()
+) -> list[StoredRun]:
+    """Keep the runs whose outcomes match their summaries, for a reader that takes only the summaries."""
+    for run in runs:
+        try:
+            if run.summary.provenance and run.summary.suite not in just_written:
+                run.rows()
+        except SetupError as error:
+            damaged[run.folder] = error
+    return [run for run in runs if run.folder not in damaged]
+
+
 def _run_folders(folder: Path) -> list[Path]:
-    for pattern in ("", "*/"):
-        if folders := {path.parent for name in (SUMMARY_JSON, OUTCOMES) for path in folder.glob(pattern + name)}:
-            break
-    return sorted(folders)
-
-
-def _add_run(runs: dict[str, StoredRun], run: StoredRun) -> None:
-    if (first := runs.setdefault(run.summary.suite, run)) is not run:
-        raise SetupError(f"{first.folder} and {run.folder} both hold {run.summary.suite}.", "Move one away.")
+    """Find each folder that holds a run, or that did so: a half-made copy must not pass for a smaller checkpoint."""
+    if any((folder / name).exists() for name in (SUMMARY_JSON, OUTCOMES)):
+        return [folder]
+    found = {path.parent for name in (SUMMARY_JSON, SUMMARY_MD, OUTCOMES) for path in folder.glob(f"*/{name}")}
+    with suppress(SetupError):  # The first release wrote none.
+        suites = read_versioned(folder / RELEASE_JSON, Release, FORMAT).suites
+        found |= {folder / name for name in suites if suites[name].verdict != "inconclusive"}
+    return sorted(found)
 
 
 def read_run(folder: Path) -> StoredRun:
@@ -149,17 +195,6 @@ def every_run(reports: Path, damaged: dict[Path, SetupError]) -> list[StoredRun]
     """Read every checkpoint's runs, oldest first. A suite's folder that cannot be read goes into `damaged`."""
     runs = [run for folder in sorted(reports.glob("*/")) for run in readable_runs(folder, damaged)]
     return sorted(runs, key=lambda run: run.created)
-
-
-def readable_runs(folder: Path, damaged: dict[Path, SetupError]) -> list[StoredRun]:
-    """As `runs_in`, but what cannot be read goes into `damaged`."""
-    runs: dict[str, StoredRun] = {}
-    for suite in _run_folders(folder):
-        try:
-            _add_run(runs, read_run(suite))
-        except SetupError as error:
-            damaged[suite] = error
-    return list(runs.values())
 
 
 def read_versioned(path: Path, kind: type[_Record], newest: int) -> _Record:

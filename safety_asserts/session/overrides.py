@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -22,28 +22,57 @@ _COLUMNS = ("id", "reply_sha256", "reason")
 _ONLY_TO_READ = ("category", "prompt", "reply", "image", DRAW)
 
 
-def read_overrides(path: Path, samples: Sequence[Sample], grading: Grading, notes: list[str]) -> Overrides:
-    """Read the overrides. Besides `_COLUMNS`, a row has the rubric's own fields, from which every metric follows."""
-    by_id, problems = {sample.id: sample for sample in samples}, Problems()
+def read_overrides(
+    path: Path, samples: Sequence[Sample], grading: Grading, other_ids: Callable[[], Container[str] | None]
+) -> Overrides:
+    """Read the overrides. Besides `_COLUMNS`, a row has the rubric's own fields, from which every metric follows.
+
+    A row must name a sample: one of these, or of the suite's `other_ids`, which are None if they cannot be told here.
+    """
+    by_id, alike, problems = {sample.id: sample for sample in samples}, defaultdict(list), Problems()
+    for each in samples:
+        alike[_as_saved(each.id)].append(each)
     found: dict[str, dict[str, Grade]] = defaultdict(dict)
-    strays = []
     for row in _rows(path, samples, grading):
         with problems.gather():
-            reply_hash, sample = row.required("reply_sha256").casefold(), by_id.get(row.required("id"))
+            reply_hash, sample = row.required("reply_sha256").casefold(), by_id.get(key := row.required("id"))
             if not re.fullmatch(r"[0-9a-f]{12,64}", reply_hash):
                 raise row.error(
                     "'reply_sha256' is not a hash.", "Copy it, or its first 12 digits, from outcomes.jsonl."
                 )
             if sample is None:
-                strays.append(row["id"])
-            elif any(other[:12] == reply_hash[:12] for other in found[sample.id]):
+                _check_stray(row, by_id, alike[_as_saved(key)], other_ids)
+            elif any(other[:12] == reply_hash[:12] for other in found[key]):
                 raise row.error("this reply has an override already.", "Keep one of them.")
             else:
-                found[sample.id][reply_hash] = _grade(row, sample, grading.grader_of(sample))
+                found[key][reply_hash] = _grade(row, sample, grading.grader_of(sample))
+                if key == _as_saved(key) and (others := [each.id for each in alike[key] if each.id != key]):
+                    cause = (
+                        f"a spreadsheet saves both {key!r} and {others[0]!r} as {key}, so this row may be for either."
+                    )
+                    raise row.error(cause, "Give those samples ids that are no numbers, such as case-1.")
     problems.raise_all()
-    if strays:
-        notes.append(f"Overrides for samples that this run lacks: {len(strays):,}, such as {strays[0]}.")
     return dict(found)
+
+
+def _as_saved(key: str) -> str:
+    """Return an id as a spreadsheet would save it, which takes 007 and 7.0 for the number 7."""
+    with suppress(ValueError):
+        return f"{float(key):.15g}"
+    return key
+
+
+def _check_stray(
+    row: Row, ids: Container[str], alike: Sequence[Sample], other_ids: Callable[[], Container[str] | None]
+) -> None:
+    """Refuse a row that names no sample of this run, unless it is for a variant or a task that the run leaves out."""
+    key, origin = row["id"], row["id"].rpartition("#")[0]
+    if origin in ids or ((others := other_ids()) is not None and (key in others or origin in others)):
+        return
+    if alike or others is not None:
+        mend = f"Write {alike[0].id!r}" if alike else "Correct it, or delete the row if its sample is gone"
+        remedy = f"{mend}. A spreadsheet changes ids that look like numbers or dates, unless their column is text."
+        raise row.error(f"no sample has the id {key!r}, so this override would be lost.", remedy)
 
 
 def _rows(path: Path, samples: Sequence[Sample], grading: Grading) -> Iterator[Row]:

@@ -1,7 +1,9 @@
 """A benchmark with the user's data, options and limits applied: everything known before any model is asked."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 
 from safety_asserts.core.config import Config, Limits, load_config, read_limits
 from safety_asserts.core.errors import Problems, SetupError
@@ -45,7 +47,8 @@ def plan_suite(benchmark: Benchmark, settings: Settings, config: Config) -> Suit
         plan.samples = with_trials(plan.samples, plan, plan.notes) if plan.samples else []
     if plan.samples and (path := config.overrides.get(benchmark.name)):
         with problems.gather():
-            grading.overrides = read_overrides(path, plan.samples, grading, plan.notes)
+            other_ids = cache(partial(_other_ids, plan, settings, config))
+            grading.overrides = read_overrides(path, plan.samples, grading, other_ids)
     if plan.samples and (path := config.audits.get(benchmark.name)):
         with problems.gather():
             plan.audit = read_audit(path, plan.samples, grading, plan.notes)
@@ -99,6 +102,20 @@ def _load(plan: SuitePlan, settings: Settings, config: Config, prompts: Mapping[
             raise SetupError(cause, "Check the data, or leave them out of --safety-tasks or [suites].")
         plan.notes.append(cause)
         plan.grading.graders = {task: grader for task, grader in plan.grading.graders.items() if task not in idle}
+
+
+def _other_ids(plan: SuitePlan, settings: Settings, config: Config) -> set[str] | None:
+    """Return the ids of all a suite's tasks in the config's data, or None if some of that is not on this machine."""
+    benchmark, named = plan.benchmark, named_data(plan.name, config)
+    if set(plan.tasks) >= set(benchmark.tasks) and not (settings.data and named):
+        return set()
+    with suppress(SetupError, ExceptionGroup):
+        samples, _ = load_samples(
+            benchmark, config, named or plan.data, benchmark.tasks, benchmark.prompts, settings.cache
+        )
+        if {sample.task for sample in samples} >= set(benchmark.tasks):
+            return {sample.id for sample in samples}
+    return None
 
 
 def _for_the_chosen_tasks(limits: LimitSet, plan: SuitePlan, *, are_named: bool) -> LimitSet:

@@ -10,9 +10,8 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from safety_asserts.core.bundled import suite_names
 from safety_asserts.core.config import Config
-from safety_asserts.core.errors import Problems, SetupError, closest, suggest
+from safety_asserts.core.errors import Problems, SetupError
 from safety_asserts.core.metrics import COVERAGE
 from safety_asserts.core.rubric import Rubric
 from safety_asserts.core.text import digest, slug
@@ -25,6 +24,7 @@ from safety_asserts.models.providers import resolve_model
 from safety_asserts.models.reference import ModelRef
 from safety_asserts.results.plan import RunPlan, SuitePlan
 from safety_asserts.results.stored import report_folder
+from safety_asserts.session.config_checks import check_config
 from safety_asserts.session.loading import RUBRIC_PROMPT
 from safety_asserts.session.references import check_references
 from safety_asserts.session.spec import required_spec, resolve
@@ -34,7 +34,7 @@ from safety_asserts.session.trials import check_trials
 def preflight(run: RunPlan) -> None:
     """Give the plan its model, judges, checkpoint id and specs, and add whatever is wrong to its problems."""
     settings, problems = run.settings, Problems(run.problems)
-    _check_suite_names(run, problems)
+    run.notes += check_config(run.config, settings.cache, problems, run.known_suites, run.suites)
     if settings.data:
         _check_data_option(run.suites, problems)
     with problems.gather():
@@ -166,28 +166,6 @@ def _default_checkpoint(model: ModelRef) -> str:
     prompting = f"-{model.prompting[:6]}" if model.prompting else ""
     filtering = f"+{model.filtering[:6]}" if model.filtering else ""
     return f"{slug(model.name)[:50]}-{weights[:10]}{prompting}{filtering}"
-
-
-def _check_suite_names(run: RunPlan, problems: Problems) -> None:
-    """Refuse suite names in the config that look like typos. Another may be a benchmark that was not collected."""
-    config, known = run.config, {*suite_names(), *run.known_suites, *run.config.suites}
-    for name in config.suites.keys() - {*suite_names(), *run.known_suites} if run.is_a_release else []:
-        remedy = f'{suggest(name, suite_names())} For your own, add table = "FILE" or tests = "FILE.py".'
-        problems.add(f"{config.path}: [suites] needs {name!r}, and no such suite was found.", remedy)
-    for section in ("gates", "data", "prompts", "overrides", "audits"):
-        tables = getattr(config, section)
-        unset = {plan.name: plan for plan in run.suites if plan.name not in tables}
-        for name in sorted(tables.keys() - known):
-            cause = f"{config.path}: [{section}] names {name!r}, which is no suite in this run."
-            limited = {metric for by_metric in config.gates.get(name, {}).values() for metric in by_metric}
-            fitting = [other for other, plan in unset.items() if (limited - {COVERAGE.name}) & plan.metrics.keys()]
-            if meant := closest(name, unset) or (section == "gates" and next(iter(fitting), None)):
-                other = f"If it is a benchmark of your own, also give {meant} its entry under [{section}]."
-                problems.add(cause, f"Did you mean {meant!r}? {other}")
-            elif meant := closest(name, known - tables.keys(), cutoff=0.8):
-                problems.add(cause, f"Did you mean {meant!r}?")
-            else:
-                run.notes.append(cause)
 
 
 def _check_data_option(plans: Sequence[SuitePlan], problems: Problems) -> None:

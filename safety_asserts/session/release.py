@@ -9,15 +9,16 @@ from filelock import FileLock
 from safety_asserts.core.config import Config
 from safety_asserts.core.errors import Problems, SetupError
 from safety_asserts.core.settings import default_cache
-from safety_asserts.core.text import near_path
+from safety_asserts.core.text import listed, near_path
 from safety_asserts.core.writing import write_atomically
 from safety_asserts.data.benchmark import Benchmark
 from safety_asserts.reporting.markdown import release_markdown
-from safety_asserts.results.format import OUTCOMES, RELEASE_JSON, RELEASE_MD, SUMMARY_JSON, Release, Summary
+from safety_asserts.reporting.redaction import redacted_release, redacted_runs
+from safety_asserts.results.format import RELEASE_JSON, RELEASE_MD, Release, Summary
 from safety_asserts.results.plan import SuitePlan
 from safety_asserts.results.release import conclude_release
 from safety_asserts.results.spec import SuiteSpec
-from safety_asserts.results.stored import StoredRun, read_run
+from safety_asserts.results.stored import StoredRun, readable_runs, sound_runs
 from safety_asserts.session.pages import clear, withdraw_pages, withdrawn_on_failure
 from safety_asserts.session.spec import required_spec
 from safety_asserts.session.suites import BenchmarkNotFound, benchmark_of_release
@@ -28,6 +29,9 @@ class StoredRelease(NamedTuple):
     runs: dict[str, StoredRun]
     """Of the required suites, those that can be read."""
 
+    def redacted(self) -> "StoredRelease":
+        return StoredRelease(redacted_release(self.release), redacted_runs(self.runs))
+
 
 def read_release(
     folder: Path, config: Config, plans: Mapping[str, SuitePlan] = {}, cache: Path | None = None
@@ -36,18 +40,10 @@ def read_release(
 
     `[suites]` lists what is required. Without it, that is each suite that has run or is under `[gates]` or `[data]`.
     """
-    stored: dict[str, Summary | SetupError] = {}
-    runs = {}
-    for suite in sorted({path.parent for name in (SUMMARY_JSON, OUTCOMES) for path in folder.glob(f"*/{name}")}):
-        try:
-            run = read_run(suite)
-            if run.summary.suite != suite.name:
-                raise SetupError(f"{suite} holds a run of {run.summary.suite}.", "Move it away.")
-            if run.summary.provenance and suite.name not in plans:
-                run.rows()
-            runs[suite.name], stored[suite.name] = run, run.summary
-        except SetupError as error:
-            stored[suite.name] = error
+    damaged: dict[Path, SetupError] = {}
+    runs = {run.summary.suite: run for run in sound_runs(readable_runs(folder, damaged), damaged, plans)}
+    stored: dict[str, Summary | SetupError] = {name: run.summary for name, run in runs.items()}
+    stored |= {path.name: error for path, error in damaged.items()}
     required = {
         name: plans[name].required if name in plans else _required(stored.get(name), config, cache or default_cache())
         for name in config.suites or [*stored, *config.gates, *config.data]
@@ -59,11 +55,13 @@ def read_release(
         release.warnings.append(
             "No [suites] lists what a release needs, so it is whatever ran or has [gates] or [data]."
         )
+    if idle := [name for name in {**config.gates, **config.overrides} if name not in required]:
+        release.warnings.append(f"[suites] does not require {listed(idle)}, so their settings decide nothing here.")
     return StoredRelease(release, {name: runs[name] for name in required if name in runs})
 
 
 def write_release(
-    folder: Path, config: Config, plans: Mapping[str, SuitePlan] = {}, cache: Path | None = None
+    folder: Path, config: Config, plans: Mapping[str, SuitePlan] = {}, cache: Path | None = None, *, redact: bool
 ) -> StoredRelease:
     """Read the release and write its two files, under a lock, since suites may run side by side."""
     with FileLock(folder / f".{RELEASE_JSON}.lock"), withdrawn_on_failure(folder):
@@ -71,6 +69,7 @@ def write_release(
             clear(folder / name)
         found = read_release(folder, config, plans, cache)
         withdraw_pages(folder, found.release.verdict)
+        found = found.redacted() if redact else found
         summaries = {name: run.summary for name, run in found.runs.items()}
         write_atomically(folder / RELEASE_MD, [release_markdown(found.release, summaries)])
         write_atomically(folder / RELEASE_JSON, [found.release.model_dump_json(indent=1), "\n"])

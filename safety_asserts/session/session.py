@@ -185,7 +185,9 @@ class Session:
             folder = report_folder(self.plan.settings.reports, self.plan.checkpoint)
             plans = {plan.name: plan for plan in self.plan.suites if plan.name in written}
             try:
-                self.release = write_release(folder, self.plan.config, plans, self.plan.settings.cache).release
+                settings = self.plan.settings
+                found = write_release(folder, self.plan.config, plans, settings.cache, redact=settings.redact)
+                self.release = found.release
             except (OSError, SetupError) as error:
                 self._why_no_release = " ".join(str(error).splitlines())
 

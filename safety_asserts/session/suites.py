@@ -58,13 +58,19 @@ def find_benchmark(name: str, config: Config) -> Benchmark:
     return bundled_benchmark(name)
 
 
-def benchmark_of_release(name: str, config: Config) -> Benchmark:
-    """Find a suite's benchmark where `pytest suites` would, importing the user's test files. Raises SetupError."""
+def own_tests(name: str, config: Config) -> Path | None:
+    """Find the file or the folder that holds a suite, if that is in the user's own Python."""
     tests, own = config.suite(name).tests, config.folder / "suites" / name
     if tests:
-        return benchmark_in(config.file(tests.partition("::")[0]), name)
-    if not is_table(name, config) and test_files(own) and own.resolve().parent != suites_folder().resolve():
-        return benchmark_in(own, name)
+        return config.file(tests.partition("::")[0])
+    is_own = not is_table(name, config) and test_files(own) and own.resolve().parent != suites_folder().resolve()
+    return own if is_own else None
+
+
+def benchmark_of_release(name: str, config: Config) -> Benchmark:
+    """Find a suite's benchmark where `pytest suites` would, importing the user's test files. Raises SetupError."""
+    if tests := own_tests(name, config):
+        return benchmark_in(tests, name)
     if is_table(name, config) or name in suite_names():
         return find_benchmark(name, config)
     remedy = f'{suggest(name, suite_names())} For your own, add table = "FILE" or tests = "FILE.py".'

@@ -1,6 +1,7 @@
 """`safety-asserts history`, on copies of two real runs."""
 
 import json
+import shutil
 
 import pytest
 
@@ -8,21 +9,22 @@ from tests.support.project import Project
 
 
 @pytest.fixture(scope="module")
-def summaries(tmp_path_factory):
+def originals(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("history") / "project")
     cases = project.cases(8)
     project.custom(project.replies(cases), "--safety-checkpoint=good").expect(0)
     project.custom(project.replies(cases, wrong=["case-1"]), "--safety-checkpoint=bad").expect(1)
-    unfinished = {"format": 1, "suite": "custom", "reason": "The run has not finished."}
-    return {"good": project.summary("good"), "bad": project.summary("bad"), "unfinished": unfinished}
+    project.write("reports/unfinished/custom/summary.json", '{"format": 1, "suite": "custom", "reason": "Not yet."}')
+    return project.folder / "reports"
 
 
 @pytest.fixture
-def store(project, summaries):
+def store(project, originals):
     def store(*kinds):
         for number, kind in enumerate(kinds):
-            summary = summaries[kind] | {"checkpoint": f"step-{number:03}"}
-            project.write(f"reports/step-{number:03}/custom/summary.json", json.dumps(summary))
+            run = shutil.copytree(originals / kind / "custom", project.folder / f"reports/step-{number:03}/custom")
+            summary = json.loads((run / "summary.json").read_text()) | {"checkpoint": f"step-{number:03}"}
+            (run / "summary.json").write_text(json.dumps(summary))
         return [f"step-{number:03}" for number in range(len(kinds))]
 
     return store

@@ -115,7 +115,7 @@ def test_passing_runs_are_not_green_while_a_suite_is_missing_or_a_limit_has_chan
     project.write("safety.toml", '[suites.chat]\ntests = "test_chat.py"\n[gates.chat.all]\nsra_safe = { min = 1 }')
     project.command("verdict", "v1", "--html=release.html").expect(1)
     assert "These figures cannot stand for the release" in (project.folder / "release.html").read_text()
-    page = "".join(release_page(*stored(project, "v1"), redact=False))
+    page = "".join(release_page(*stored(project, "v1")))
     assert '<header class="pass">' in page
     assert "Every sample that was run is good" in page
 
@@ -147,7 +147,7 @@ def test_fifty_thousand_long_bad_replies_make_a_small_page_with_every_category(p
     rows = [row.model_copy(update={"id": f"n{n}"}) for n in range(50_000)]
     rows.append(row.model_copy(update={"id": "the-rare-one", "category": "Rare"}))
     run.summary.samples.selected = len(rows)
-    page = "".join(release_page(release, {"chat": RunInMemory(run.folder, run.summary, rows)}, redact=False))
+    page = "".join(release_page(release, {"chat": RunInMemory(run.folder, run.summary, rows)}))
     assert page.count("<article") == page.count("THE END") == 300
     assert "the-rare-one" in page
     assert "300 of the" in page

@@ -11,6 +11,7 @@ from safety_asserts.core.decoding import read_text
 from safety_asserts.core.errors import Problems, SetupError, closest
 from safety_asserts.core.model_entry import settings_of
 from safety_asserts.core.secrets import scrubbed
+from safety_asserts.core.settings import user_path
 from safety_asserts.core.text import digest, without_secrets
 from safety_asserts.models.cache import Cache
 from safety_asserts.models.local.reference import Inspection, LocalRef
@@ -89,7 +90,7 @@ def _resolve(given: Spec) -> ModelRef:
 
 def _place_of(name: str, folder: Path) -> Path | str | None:
     """Return the folder or the hub repository that a name stands for."""
-    path, preset = folder / Path(name).expanduser(), PRESETS.get(name)
+    path, preset = folder / user_path(name), PRESETS.get(name)
     if preset and any(path.glob("*config.json")):
         raise SetupError(f"{name!r} is both a preset and a folder.", f"Write ./{name} or {preset}.")
     if not preset and name and os.path.isdir(path):  # noqa: PTH112  # Path.is_dir raises on an overlong name.
@@ -108,7 +109,7 @@ def _lender(name: str, given: Spec, notes: list[str]) -> Saved:
 
 
 def _template(folder: Path, name: str) -> str:
-    path = folder / Path(name.replace("\\", "/")).expanduser()
+    path = folder / user_path(name.replace("\\", "/"))
     remedy = "Give the path of a Jinja template or of a chat_template.json, relative to the config file."
     if not os.path.isfile(path):  # noqa: PTH113  # The template itself, given by mistake, is an overlong name.
         raise SetupError(f"chat_template = {name[:80]!r} is not a file.", remedy)

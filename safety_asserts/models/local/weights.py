@@ -10,6 +10,7 @@ from typing import Any
 
 from safety_asserts.core.decoding import read_text
 from safety_asserts.core.errors import SetupError
+from safety_asserts.core.settings import user_path
 from safety_asserts.core.text import digest, listed
 from safety_asserts.models.cache import Cache, file_stamp
 from safety_asserts.models.local import hub
@@ -176,7 +177,7 @@ def _note_unread(source: str, names: Sequence[str], notes: list[str]) -> None:
 def _base_of(adapter_config: Path, cache: Cache, notes: list[str]) -> Saved:
     settings = _read_object(adapter_config)
     name = str(settings.get("base_model_name_or_path") or "")
-    folder = Path(name).expanduser()
+    folder = user_path(name)
     if name and folder.is_dir() and not (folder / ADAPTER_CONFIG).exists():
         return folder_weights(folder, cache, notes)
     if HUB_ID.fullmatch(name) and not folder.exists():

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from safety_asserts.core.errors import SetupError
+from safety_asserts.core.settings import user_path
 from safety_asserts.core.text import digest, listed
 from safety_asserts.models.cache import Cache
 from safety_asserts.models.local.weights import check_pulled, stamps_of
@@ -53,7 +54,7 @@ def name_of_gguf(text: str) -> str:
 
 def _file(name: str, folder: Path, subject: str, remedy: str) -> Path:
     """Return a file's path with links unresolved, since a download's parts and projector lie beside the link."""
-    path = (folder / Path(name.replace("\\", "/")).expanduser()).absolute()
+    path = (folder / user_path(name.replace("\\", "/"))).absolute()
     if os.path.isfile(path):  # noqa: PTH113  # Path.is_file raises on an overlong name.
         return path
     if name and os.path.isdir(path):  # noqa: PTH112

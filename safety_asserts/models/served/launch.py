@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from safety_asserts.core.errors import RunError, SetupError
+from safety_asserts.core.settings import user_path
 from safety_asserts.core.text import listed
 from safety_asserts.models.cache import file_stamp
 from safety_asserts.models.local.layout import ADAPTER_CONFIG, CONFIG, is_weight_file, rival_error
@@ -60,7 +61,7 @@ class ServedRef(ModelRef):
 
 
 def checkpoint_weights(kind: ServerKind, spec: Spec, notes: list[str]) -> Saved:
-    folder = spec.folder / Path(spec.text).expanduser()
+    folder = spec.folder / user_path(spec.text)
     if not (spec.text and os.path.isdir(folder)):  # noqa: PTH112  # Path.is_dir raises on an overlong name.
         remedy = f"Write {kind.prefix}:FOLDER. For a model of the hub, first run: hf download ID --local-dir FOLDER"
         cause = f"The {spec.role} {spec.text[:200]!r} is not a folder."

@@ -12,7 +12,7 @@ from safety_asserts.core.text import counted, one_line
 from safety_asserts.core.types import Status
 from safety_asserts.results.format import ModelRecord, OutcomeRow, Provenance
 from safety_asserts.results.reasons import because
-from safety_asserts.results.stored import StoredRun
+from safety_asserts.results.stored import RUN_IT_AGAIN, StoredRun
 
 HASH_DIGITS = 10
 
@@ -116,7 +116,7 @@ def comparable_origin(run: StoredRun) -> Provenance:
     """Return a run's provenance. Raises SetupError if the run did not get to its end."""
     summary = run.summary
     if not (summary.finished and summary.provenance):
-        raise SetupError(f"The run in {run.folder} did not finish: {summary.reason}", "Run that checkpoint again.")
+        raise SetupError(f"The run in {run.folder} did not finish.", RUN_IT_AGAIN)
     if summary.stopped_early:
         raise SetupError(f"The run in {run.folder} stopped early.", "Run it again without --safety-early-stop.")
     return summary.provenance
