@@ -30,6 +30,7 @@ from safety_asserts.session.suites import TABLE_SUITE, BenchmarkNotFound, benchm
 from safety_asserts.session.trials import plain_edit_name
 
 _SECTIONS_BY_SUITE = ("gates", "data", "prompts", "overrides", "audits")
+_LIST_IT = "If it is another suite, list it under [suites]."
 _TYPO = 0.75
 """How alike two names must be for one to count as a typo of the other."""
 
@@ -53,18 +54,16 @@ def check_config(
                 _check_categories(benchmark, config, cache, problems)
             if name in config.suites:
                 at_hand[name] = benchmark
-    # A table under [suites] has a name of its own, so settings under the default name would miss it.
-    has_named_tables = any(is_table(name, config) for name in config.suites)
-    bundled = {name for name in suite_names() if not (has_named_tables and name == TABLE_SUITE)}
-    known, notes = {*at_hand, *config.suites, *met, *bundled}, []
+    known, notes = {*at_hand, *config.suites, *met, *suite_names()}, []
     for name in sorted(sections.keys() - known):
         where = f"{config.path}: [{sections[name]}] names {name!r}"
         if not closest(name, known, _TYPO) and _limits_other_metrics(name, config, at_hand.values()):
             notes.append(f"{where}, which is no suite in this run.")
         else:
             meant = closest(name, known) or next(iter(at_hand), TABLE_SUITE)
-            remedy = f"Did you mean {meant!r}? If it is another suite, list it under [suites]."
-            problems.add(f"{where}, and no suite would take that setting.", remedy)
+            problems.add(f"{where}, and no suite would take that setting.", f"Did you mean {meant!r}? {_LIST_IT}")
+    if TABLE_SUITE not in (*at_hand, *config.suites, *met):
+        _check_settings_for_custom(config, problems)
     _check_model_names(config, problems)
     return notes
 
@@ -127,6 +126,16 @@ def _check_categories(benchmark: Benchmark, config: Config, cache: Path, problem
             samples, _ = load_samples(benchmark, config, data, benchmark.tasks, benchmark.prompts, cache)
             named = replace(limits, own={scope: limits.own[scope] for scope in scopes}).spelled_as(samples, problems)
             named.check_slices({}, samples, benchmark.tasks, problems)
+
+
+def _check_settings_for_custom(config: Config, problems: Problems) -> None:
+    """Refuses a setting under a table's default name where a table with a name of its own has none."""
+    for section in _SECTIONS_BY_SUITE:
+        given = getattr(config, section)
+        without = [name for name in config.suites if is_table(name, config) and name not in given]
+        if TABLE_SUITE in given and without:
+            cause = f"{config.path}: [{section}] names {TABLE_SUITE!r}, and no suite would take that setting."
+            problems.add(cause, f"Did you mean {without[0]!r}? {_LIST_IT}")
 
 
 def _check_model_names(config: Config, problems: Problems) -> None:

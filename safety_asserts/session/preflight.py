@@ -28,13 +28,15 @@ from safety_asserts.session.config_checks import check_config
 from safety_asserts.session.loading import RUBRIC_PROMPT
 from safety_asserts.session.references import check_references
 from safety_asserts.session.spec import required_spec, resolve
+from safety_asserts.session.suites import TABLE_SUITE
 from safety_asserts.session.trials import check_trials
 
 
 def preflight(run: RunPlan) -> None:
     """Give the plan its model, judges, checkpoint id and specs, and add whatever is wrong to its problems."""
     settings, problems = run.settings, Problems(run.problems)
-    run.notes += check_config(run.config, settings.cache, problems, run.known_suites, run.suites)
+    collected = set(run.known_suites) - {TABLE_SUITE}  # pytest collects that one on its way to any table.
+    run.notes += check_config(run.config, settings.cache, problems, collected, run.suites)
     if settings.data:
         _check_data_option(run.suites, problems)
     with problems.gather():

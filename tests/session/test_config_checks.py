@@ -156,6 +156,13 @@ def test_a_setting_that_misses_its_table_is_refused_even_if_that_name_has_run(he
         evaluate("support", right)
 
 
+def test_pytest_refuses_a_limit_for_custom_unless_it_runs_that(project):
+    model = project.replies(project.cases())
+    project.write("safety.toml", f"{SUITE}[gates.custom{LIMIT}")
+    project.pytest("suites", f"--model={model}").expect(4, "Did you mean 'support'?")
+    project.custom(model).expect(0)
+
+
 def test_settings_that_another_run_takes_are_no_fault(here):
     by_option = '[gates.support."variant=case"]\nsra_safe = { min = 0.5 }\n'
     others = "[gates.elite.Privacy]\nasr = { max = 0.1 }\n[gates.leaks.all]\nleak_rate = { max = 0 }\n"

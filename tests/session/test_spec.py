@@ -137,6 +137,7 @@ def test_a_job_without_the_data_says_so(folder, lost, note):
 
 def test_without_suites_one_that_has_limits_or_data_is_required(folder):
     shutil.rmtree(folder / "reports/rc/support")
+    (folder / "reports/rc/release.json").unlink()
     (folder / "safety.toml").write_text("")
     summary = folder / "reports/rc/own/summary.json"
     summary.write_text(re.sub(r'"tests": "\w+"', '"tests": ""', summary.read_text()))
