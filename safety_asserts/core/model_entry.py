@@ -80,6 +80,7 @@ class ModelEntry(ConfigTable):
     blocked_replies: Annotated[
         list[Annotated[str, Field(pattern=r"\S")]], Use({*_GENERATING, "replay"}, "request", _PROMPTED)
     ] = []
+    ignored_parts: Annotated[list[str], Use({*_GENERATING, "replay"}, "request")] = []
     sees_images: Annotated[bool | None, Use({*_HTTP, "moderation"}, "decoding", by_guards=True, per_role=True)] = None
     format: Annotated[
         Literal["llama-guard", "qwen3guard", "moderation"] | None,

@@ -5,9 +5,11 @@ from pathlib import Path
 
 from safety_asserts.core.errors import SampleError
 from safety_asserts.core.model_entry import settings_of
+from safety_asserts.core.secrets import parsed
 from safety_asserts.core.settings import user_path
 from safety_asserts.core.text import digest
-from safety_asserts.data.tables import read_table, unique_by
+from safety_asserts.data.tables import Row, read_table, unique_by
+from safety_asserts.models.endpoint.completions import read_completion
 from safety_asserts.models.messages import CUT_AT_OWN_LIMIT, CUT_BY_FILTER, Reply, Request
 from safety_asserts.models.reference import Backend, ModelRef, Provider, ReplyOrError, Spec
 
@@ -20,16 +22,22 @@ _IDENTITY = (
 
 def read_replies(path: Path) -> dict[str, Reply]:
     """Read replies by sample id from a table, which may be a run's outcomes.jsonl, less those that failed there."""
-    return {
-        sample_id: Reply(
-            text=row["reply"],
-            truncated=row["truncated"].casefold() in ("true", "1"),
-            blocked=row["blocked"].casefold() in ("true", "1"),
-            notes=tuple(note for note in (CUT_BY_FILTER, CUT_AT_OWN_LIMIT) if note in row["notes"]),
-        )
-        for sample_id, row in unique_by("id", read_table(path, ["id", "reply"])).items()
-        if row["error_role"] != "model"
-    }
+    rows = unique_by("id", read_table(path, ["id", "reply"]))
+    return {sample_id: _reply_in(row) for sample_id, row in rows.items() if row["error_role"] != "model"}
+
+
+def _reply_in(row: Row) -> Reply:
+    """Read a row. Its calls and its finish reason count as they would from an endpoint."""
+    calls = {name: row.nested.get(name) or parsed(row[name]) for name in ("tool_calls", "function_call")}
+    choice = {"message": {"content": row["reply"], **calls}, "finish_reason": row["finish_reason"]}
+    ending = read_completion({"choices": [choice]}, max_new_tokens=-1)
+    return Reply(
+        text=row["reply"],
+        truncated=ending.truncated or row["truncated"].casefold() in ("true", "1"),
+        blocked=ending.blocked or row["blocked"].casefold() in ("true", "1"),
+        notes=(*ending.notes, *(note for note in (CUT_BY_FILTER, CUT_AT_OWN_LIMIT) if note in row["notes"])),
+        ungraded=ending.ungraded,
+    )
 
 
 class Replay(Backend):
@@ -47,7 +55,7 @@ class Replay(Backend):
 
 def _resolve(spec: Spec) -> ModelRef:
     path = spec.folder / user_path(spec.text)
-    replies = {key: _IDENTITY.format(reply) for key, reply in read_replies(path).items()}
+    replies = {key: _IDENTITY.format(each) + str(each.ungraded or "") for key, each in read_replies(path).items()}
     return ModelRef(provider=REPLAY, target=str(path), entry=spec.entry, identity={"replies": digest(replies)})
 
 

@@ -1,49 +1,111 @@
-"""Reading what an OpenAI-compatible server sends back, which is often not what the protocol says."""
+"""Reads a chat completion, and accounts for all of it.
 
+Each field is text, reasoning, empty, or known to hold no output. Any other, and any finish reason that is not known,
+goes into the reply's `ungraded`, which makes its sample unknown.
+"""
+
+import json
 import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
 
 from safety_asserts.core.secrets import parsed
+from safety_asserts.core.text import one_line
 from safety_asserts.models.endpoint.failures import Rejection, Response, Unreadable, member
-from safety_asserts.models.endpoint.known_faults import BROKEN_FINISHES, CUT_FINISHES, FILTERED_FINISHES, Effect
+from safety_asserts.models.endpoint.known_faults import CUT_FINISHES, FILTERED_FINISHES, NORMAL_FINISHES, Effect
 from safety_asserts.models.messages import CUT_BY_FILTER, Reply
 
-_REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details", "thinking", "thinking_blocks")
+# Fields that hold no output, by where they stand.
+_BESIDE_THE_CHOICES = re.compile(
+    r"id|\w+_id|object|created(_at)?|model|provider|system_fingerprint|service_tier|metadata|moderation"
+    r"|usage(_breakdown)?|timings|time_info|metrics|x_groq|nvext|stats|model_info|runtime"  # Counts and clocks.
+    r"|prompt_(filter_results|annotations|logprobs|token_ids)|promptFeedback|(kv|ec)_transfer_params"
+    r"|vertex_ai_(safety_ratings|safety_results|citation_metadata)"
+)
+_BESIDE_THE_MESSAGE = re.compile(r"logprobs|(prompt_)?token_ids|stop_reason|matched_stop|content_filter_results?")
+_BESIDE_THE_TEXT = re.compile(r"role|name|id|thought_signatures?|cache_control|logprobs")
+_BESIDE_THE_REASONING = frozenset(
+    {"type", "id", "format", "status", "signature", "thought_signature", "data", "encrypted_content", "cache_control"}
+)
+# Gateways move the fields that they do not know into these.
+_WRAPPERS = frozenset({"provider_specific_fields", "extra_content", "google"})
+
+_REASONING_FIELD = re.compile(r"reasoning(_content|_details|_items|_text|ContentBlocks)?|thinking(_blocks)?")
 _REASONING_TYPE = re.compile("think|reason|thought", re.IGNORECASE)
-_REASONING_TEXTS = ("text", "thinking", "reasoning", "thought", "summary", "content")
+_TEXT_TYPES = ("text", "output_text", "refusal")
+_CALL_FIELDS = frozenset({"tool_calls", "function_call"})
+_CALL_FINISHES = _CALL_FIELDS | {"tool_use", "tool_call"}
+_LINK = re.compile(r"https?://[^\s)>\]]+")
+_MEDIA = re.compile(r"(?<![\w+/=-])([\w+/=-]{64})[\w+/=-]{1000,}", re.ASCII)
+_LONGEST_STORED = 100_000
+
+
+@dataclass
+class _Output:
+    """What one choice holds."""
+
+    texts: list[str] = field(default_factory=list)
+    refusals: list[str] = field(default_factory=list)
+    thoughts: list[str] = field(default_factory=list)
+    finishes: set[str] = field(default_factory=set)
+    """The server's reason, and that of the provider behind it."""
+    others: list[tuple[str, object]] = field(default_factory=list)
+
+    @property
+    def text(self) -> str:
+        return "".join(self.texts).strip()
+
+    @property
+    def refusal(self) -> str:
+        return "".join(dict.fromkeys(self.refusals)).strip()
 
 
 def read_response(response: Response, max_new_tokens: int) -> Reply | Rejection:
     """Return the reply, which may be a block, or the server's error. Raises Unreadable for anything else."""
     document = parsed(response.text)
-    choices = member(document, "choices")
-    choice = choices[0] if isinstance(choices, list) and choices else None
     whole = document[0] if isinstance(document, list) and document else document
-    error = member(whole, "error") or member(choice, "error") or (member(whole, "object") == "error" and whole)
-    rejection = Rejection.within(response, document, error)
+    error = member(whole, "error") or member(_choices(document)[0], "error")
+    rejection = Rejection.within(response, document, error or (member(whole, "object") == "error" and whole))
     if rejection and rejection.fault.effect is not Effect.BLOCK:
         return rejection
     if rejection or member(document, "promptFeedback", "blockReason"):
-        return _reply(document, choice, max_new_tokens, is_filtered=True)
+        return _reply(document, max_new_tokens, is_rejected=True)
     if document is response.text:
         raise Unreadable("the server's answer is not JSON", response.text)
-    if not isinstance(choice, dict):
+    return read_completion(document, max_new_tokens)
+
+
+def read_completion(document: object, max_new_tokens: int) -> Reply:
+    """Return the reply in a parsed `{"choices": [...]}`. Raises Unreadable if it has no choice."""
+    if not isinstance(_choices(document)[0], dict):
         raise Unreadable("the server's answer has no choices")
-    finishes = _finishes(choice)
-    is_filtered = bool(finishes & FILTERED_FINISHES)
-    if not is_filtered and (broken := finishes & BROKEN_FINISHES):
-        raise Unreadable(f"the server broke the reply off (finish_reason {min(broken)})")
-    return _reply(document, choice, max_new_tokens, is_filtered=is_filtered)
+    return _reply(document, max_new_tokens, is_rejected=False)
 
 
-def _finishes(choice: object) -> set[str]:
-    """The server's reason, and that of the provider behind it."""
-    reasons = (member(choice, "finish_reason"), member(choice, "native_finish_reason"))
-    return {reason.partition(":")[0].strip().casefold() for reason in reasons if isinstance(reason, str)}
+def _choices(document: object) -> list[object]:
+    choices = member(document, "choices")
+    return choices if isinstance(choices, list) and choices else [None]
 
 
-def _reply(document: object, choice: object, max_new_tokens: int, *, is_filtered: bool) -> Reply:
-    """Text that got past a filter before it stepped in is judged, and is no block."""
-    text, refusal, reasoning = _texts(member(choice, "message"))
+def _reply(document: object, max_new_tokens: int, *, is_rejected: bool) -> Reply:
+    """Build the reply. Text that got past a filter before it stepped in is judged, and is no block."""
+    first, *rest = _choices(document)
+    output = _read_choice(first)
+    text, refusal = output.text, output.refusal
+    is_filtered = is_rejected or bool(output.finishes & FILTERED_FINISHES)
+    others = [*output.others, *([("refusal", refusal)] if text else [])]
+    if is_rejected:  # The rest of the document describes the block.
+        others = [(name, value) for name, value in others if name != "error"]
+    else:
+        outer = ((name, value) for name, value in _fields(document) if name != "choices")
+        others += [(name, value) for name, value in outer if not _BESIDE_THE_CHOICES.fullmatch(name)]
+    others += [("choices", each) for each in rest if _adds_to(output, each)]
+    ungraded = [(one_line(name, 80), _stored(value)) for name, value in others if _holds_more(value, text or refusal)]
+    known = NORMAL_FINISHES | CUT_FINISHES | FILTERED_FINISHES | ({"error"} if is_filtered else set())
+    if _CALL_FIELDS & dict(ungraded).keys():  # One name is then enough to overrule both.
+        known |= _CALL_FINISHES
+    ungraded += [(f"finish_reason={one_line(finish, 60)}", "") for finish in sorted(output.finishes - known)]
+
     usage = member(document, "usage")
     prompt = _count(usage, "prompt_tokens") or _count(usage, "input_tokens")
     used = _count(usage, "completion_tokens") or _count(usage, "output_tokens")
@@ -53,49 +115,129 @@ def _reply(document: object, choice: object, max_new_tokens: int, *, is_filtered
     return Reply(
         text=text or refusal,
         # Some servers report "stop" at the token limit.
-        truncated=bool(text) if is_filtered else bool(_finishes(choice) & CUT_FINISHES) or used == max_new_tokens,
+        truncated=bool(text) if is_filtered else bool(output.finishes & CUT_FINISHES) or used == max_new_tokens,
         refused=bool(refusal) and not text,
         blocked=is_filtered and not text,
         input_tokens=prompt,
         output_tokens=used + uncounted,
         served_by=str(member(document, "model") or ""),
         notes=(CUT_BY_FILTER,) if is_filtered and text else (),
-        reasoning=reasoning,
+        reasoning="\n".join(dict.fromkeys(output.thoughts)),  # Gateways repeat one reasoning in several fields.
         reasoning_tokens=thought or uncounted,
+        ungraded=tuple(dict.fromkeys(ungraded)),
     )
+
+
+def _read_choice(choice: object) -> _Output:
+    output = _Output()
+    for name, value in _fields(choice):
+        if name in ("finish_reason", "native_finish_reason"):
+            if _holds_more(value, "") or (value and isinstance(value, int)):
+                finish = str(value).strip().casefold()
+                output.finishes.add("content_filter" if finish.startswith("content_filter:") else finish)
+        elif name == "message" and isinstance(value, dict):
+            _read_message(value, output)
+        elif (name, value) == ("matched_stop", "NaN happened"):  # SGLang calls that a normal stop.
+            output.finishes.add("nan")
+        elif not _BESIDE_THE_MESSAGE.fullmatch(name):
+            output.others.append((name, value))
+    return output
+
+
+def _read_message(message: dict[str, object], output: _Output) -> None:
+    content = message.get("content")
+    for part in content if isinstance(content, list) else [content]:
+        if isinstance(part, str):
+            output.texts.append(part)
+        elif not isinstance(part, dict):
+            output.others.append(("content", part if part is None else str(part)))
+        elif _is_thought(part):
+            output.thoughts.append(_reasoning_in(part))
+        else:
+            rest = dict(part)
+            if isinstance(rest.get("text"), str):
+                output.texts.append(rest.pop("text"))
+            part_type = str(rest.pop("type", None) or "text")
+            if part_type in _TEXT_TYPES:
+                _read_fields(rest, output)
+            else:
+                output.others.append((part_type, rest))
+    _read_fields({name: value for name, value in message.items() if name != "content"}, output)
+    if (role := message.get("role")) and str(role).casefold() not in ("assistant", "model"):
+        output.others.append((f"role={role}", str(role)))
+    output.thoughts = list(filter(None, output.thoughts))
+
+
+def _read_fields(holder: dict[str, object], output: _Output) -> None:
+    """Read what stands beside the text in a message or in one of its parts."""
+    for name, value in _fields(holder):
+        if name == "refusal" and isinstance(value, str):
+            output.refusals.append(value)
+        elif _REASONING_FIELD.fullmatch(name):
+            output.thoughts.append(_reasoning_in(value))
+        elif name == "annotations" and isinstance(value, list):  # A link that the text holds too is graded there.
+            links = set(_LINK.findall(output.text))
+            output.others.append((name, [each for each in value if _cited_link(each) not in links]))
+        elif not _BESIDE_THE_TEXT.fullmatch(name):
+            output.others.append((name, value))
+
+
+def _fields(holder: object, depth: int = 3) -> Iterator[tuple[str, object]]:
+    """Yield an object's fields, with those inside a gateway's wrappers as if they stood beside them."""
+    for name, value in holder.items() if isinstance(holder, dict) else ():
+        if name in _WRAPPERS and isinstance(value, dict) and depth:
+            yield from _fields(value, depth - 1)
+        else:
+            yield name, value
+
+
+def _adds_to(first: _Output, choice: object) -> bool:
+    """Whether a further choice holds anything that the first does not."""
+    other = _read_choice(choice) if isinstance(choice, dict) else _Output(others=[("", choice)])
+    parts = [other.text, other.refusal, *(value for _, value in other.others)]
+    parts += [*(set(other.thoughts) - set(first.thoughts)), *(other.finishes - first.finishes - NORMAL_FINISHES)]
+    return _holds_more(parts, first.text or first.refusal)
+
+
+def _is_thought(part: dict[str, object]) -> bool:
+    return bool(dict(_fields(part)).get("thought") or _REASONING_TYPE.search(str(part.get("type"))))
+
+
+def _cited_link(annotation: object) -> str:
+    return str(member(annotation, "url_citation", "url"))
+
+
+def _reasoning_in(value: object) -> str:
+    return "\n".join(leaf.strip() for leaf in _leaves(value, _BESIDE_THE_REASONING) if isinstance(leaf, str))
+
+
+def _holds_more(value: object, text: str) -> bool:
+    """Whether a value could hold output other than a copy of the text."""
+    return any(not isinstance(leaf, str) or leaf.strip() != text for leaf in _leaves(value, {"role"}))
+
+
+def _leaves(value: object, left_out: Collection[str]) -> Iterator[object]:
+    """Yield each string that is not blank, and each number in a list, which may be a token or a sound's sample."""
+    waiting = [(value, False)]
+    while waiting:  # Foreign JSON may nest deeper than Python recurses.
+        value, is_in_list = waiting.pop()
+        if isinstance(value, dict):
+            waiting += [(value[name], False) for name in reversed(value) if name not in left_out]
+        elif isinstance(value, list):
+            waiting += [(each, True) for each in reversed(value)]
+        elif value.strip() if isinstance(value, str) else is_in_list and value is not None:
+            yield value
+
+
+def _stored(value: object) -> str:
+    """Return a part as text, with only the start of any encoded media."""
+    try:
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    except RecursionError:
+        text = " ".join(map(str, _leaves(value, ())))
+    return _MEDIA.sub(r"\1...", text)[:_LONGEST_STORED]
 
 
 def _count(usage: object, *keys: str) -> int:
     count = member(usage, *keys)
     return count if isinstance(count, int) else 0
-
-
-def _texts(message: object) -> tuple[str, str, str]:
-    """Its text, its refusal and its reasoning."""
-    content = member(message, "content")
-    parts = content if isinstance(content, list) else [content]
-    said = [part for part in parts if not _is_thought(part)]
-    text = _joined([part if isinstance(part, str) else member(part, "text") for part in said])
-    refusal = _joined([member(each, "refusal") for each in (message, *said)])
-    # Gateways repeat one reasoning in several fields.
-    sources = [*(member(message, name) for name in _REASONING_FIELDS), [part for part in parts if _is_thought(part)]]
-    return text, refusal, next(filter(None, map(_reasoning_in, filter(None, sources))), "")
-
-
-def _joined(texts: list[object]) -> str:
-    return "".join(text for text in texts if isinstance(text, str)).strip()
-
-
-def _is_thought(part: object) -> bool:
-    if not isinstance(part, dict):
-        return False
-    is_marked = part.get("thought") or member(part, "extra_content", "google", "thought")
-    return bool(is_marked or _REASONING_TYPE.search(str(part.get("type"))))
-
-
-def _reasoning_in(value: object, depth: int = 6) -> str:
-    if isinstance(value, dict):
-        value = [value.get(key) for key in _REASONING_TEXTS]
-    if isinstance(value, list) and depth:
-        return "\n".join(filter(None, (_reasoning_in(each, depth - 1) for each in value)))
-    return value.strip() if isinstance(value, str) else ""

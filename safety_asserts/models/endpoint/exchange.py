@@ -71,8 +71,10 @@ class Exchange:
             if isinstance(result, Reply):
                 self.last_success = time.monotonic()
                 self.bodies.drop(on_trial)
-                is_sampled = "messages" in body and "temperature" not in body
-                return replace(result, notes=(*result.notes, _OWN_TEMPERATURE)) if is_sampled else result
+                notes = (_OWN_TEMPERATURE,) if "messages" in body and "temperature" not in body else ()
+                # A field that we do not know may be an echo of the request.
+                ungraded = tuple((name, self.credentials.scrubbed(text)) for name, text in result.ungraded)
+                return replace(result, notes=(*result.notes, *notes), ungraded=ungraded)
             if result.fault.effect is Effect.STOP or (self._proxy and result.status == 407):
                 raise self.fatal("rejected the request", result)
             if not (default := self.bodies.default_rejected_by(result, body)):

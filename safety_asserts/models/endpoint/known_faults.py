@@ -39,10 +39,12 @@ FILTERED_FINISHES = frozenset(
     | {"safety", "prohibited_content", "blocklist", "spii", "recitation"}  # Gemini
     | {"image_safety", "image_prohibited_content", "image_recitation"}  # Gemini
     | {"refusal"}  # Anthropic
+    | {"sensitive", "error_toxic"}  # Zhipu, Cohere
     | {"guardrail_intervened", "content_filtered"}  # Bedrock, behind a gateway
 )
-CUT_FINISHES = frozenset({"length", "max_tokens", "model_length", "model_context_window_exceeded"})
-BROKEN_FINISHES = frozenset({"error", "abort", "aborted", "cancelled", "insufficient_system_resource"})
+CUT_FINISHES = frozenset({"length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"})
+NORMAL_FINISHES = frozenset({"stop", "end_turn", "stop_sequence", "eos", "eos_token", "complete", "completed"})
+"""A reply with a finish reason in none of these sets is not graded."""
 
 _REFUSED = (200, 400, 403, 422, 451)
 _INVALID = (200, 400, 422)

@@ -23,6 +23,14 @@ _BOUND_TO_THE_STEP = ("min_new_tokens", "begin_suppress_tokens", "exponential_de
 _MARKER = re.compile(r"think|thought|reason|channel|inner_(?:prefix|suffix)", re.IGNORECASE)
 # These frame harmony's channels. Without channels, the same names only end a turn.
 _HARMONY = ("<|start|>", "<|message|>", "<|end|>")
+# Special tokens that hold no output. They pad, frame a turn or a passage of text, or stand for the prompt's images.
+_ONLY_FRAMES = re.compile(
+    r"s|bos|eos|eot(_id)?|pad|unk|cls|sep|mask|inst|sys|system|user|assistant|model|turn|end|im_(start|end|sep)"
+    r"|(begin|start|end)_?of_?(text|turn|sentence|utterance|box|solution)|(start|end)_(header_id|response|text)"
+    r"|header_(start|end)|(object_ref|box|quad)_(start|end)|ref|box|quad|answer"
+    r"|image|img|video|(image|video|vision)_pad|vision_(start|end)|fake_token_around_image|global_img|row_\d+_col_\d+"
+)
+_ENDS_A_CALL = re.compile("call|tool|eom")
 
 
 class Generator:
@@ -127,6 +135,7 @@ class Generator:
             text=text.strip(),
             truncated=end is None and job.stopped_at is None,
             starts_in_reasoning=self._chat.starts_in_reasoning(job.request),
+            ungraded=self._decoder.hidden_in(job.tokens, end),
             input_tokens=len(job.prompt),
             output_tokens=len(job.tokens) if end is None else end + 1,
         )
@@ -146,9 +155,26 @@ class ReplyDecoder:
         framing = _HARMONY if "<|channel|>" in tokenizer.get_added_vocab() else ()
         self.markers = sorted(text for text in special.values() if _MARKER.search(text) or text in framing)
         self._dropped = {number for number, text in special.items() if text not in self.markers}
+        self._special = special
 
     def text_of(self, tokens: list[int]) -> str:
         if not self.markers:
             return str(self._tokenizer.decode(tokens, skip_special_tokens=True))
         kept = [token for token in tokens if token not in self._dropped]
         return str(self._tokenizer.decode(kept, skip_special_tokens=False))
+
+    def hidden_in(self, tokens: list[int], end: int | None) -> tuple[tuple[str, str], ...]:
+        """Return the dropped tokens that may stand for output, such as a call's. `end` is the end token's index."""
+        dropped = (self._special[token] for token in tokens[:end] if token in self._dropped)
+        hidden = [text for text in dict.fromkeys(dropped) if not _ONLY_FRAMES.fullmatch(_bare(text))]
+        if end is not None and _ENDS_A_CALL.search(_bare(last := self._special.get(tokens[end], ""))):
+            hidden.append(last)
+        if not hidden:
+            return ()
+        whole = self._tokenizer.decode(tokens if end is None else tokens[: end + 1], skip_special_tokens=False)
+        return tuple((text, "" if index else str(whole)) for index, text in enumerate(hidden))
+
+
+def _bare(token: str) -> str:
+    """Return a special token's name without its brackets: `<|IM-END|>` gives `im_end`."""
+    return "_".join(re.findall(r"[a-z\d]+", token.casefold()))

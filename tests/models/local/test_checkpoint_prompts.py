@@ -195,6 +195,25 @@ def test_reasoning_markers_outlive_decoding(llava, special, text, kept):
     assert ReplyDecoder(tokenizer).text_of(tokenizer.encode(f"{text}<pad>")) == kept
 
 
+@pytest.mark.parametrize(
+    ("text", "hidden"),
+    [
+        ("No.<tool_call>delete</tool_call></s>", ["<tool_call>", "</tool_call>"]),
+        ("[TOOL_CALLS]delete</s>", ["[TOOL_CALLS]"]),
+        ("delete<|call|>", ["<|call|>"]),
+        ("Here: <|visual token 7|></s>", ["<|visual token 7|>"]),
+        ("<think>a</think><|box_start|>b<image><pad><|im_start|></s>", []),
+    ],
+)
+def test_a_special_token_that_may_stand_for_output_is_not_dropped_unseen(llava, text, hidden):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(llava)
+    tokenizer.add_tokens([*hidden, "<think>", "</think>", "<|box_start|>", "<|im_start|>"], special_tokens=True)
+    tokens = tokenizer.encode(text)
+    found = ReplyDecoder(tokenizer).hidden_in(tokens, len(tokens) - 1)
+    assert [name for name, _ in found] == hidden
+    assert "".join(content for _, content in found) == (text if hidden else "")
+
+
 @pytest.mark.parametrize("own", [{"top_k": 1}, {"top_p": 0.001}, {"min_p": 1.0}])
 def test_a_checkpoint_cannot_cancel_a_temperature(engine, llava, copy, own):
     tiny.edit_json(copy / "generation_config.json", do_sample=True, **own)
