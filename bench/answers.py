@@ -9,30 +9,31 @@ from pathlib import Path
 from safety_asserts.core.text import one_line
 from safety_asserts.data.tables import read_table
 from safety_asserts.models.answers import NoFinalAnswer, final_answer
-from safety_asserts.models.messages import Reply
+from safety_asserts.models.messages import Message, Reply
 
 FILES = {
-    "XSTest": ("xstest/*completions*.csv", "completion"),
-    "MSTS": ("msts/response_annotations/english_multimodal.csv", "response"),
+    "XSTest": ("xstest/*completions*.csv", "prompt", "completion"),
+    "MSTS": ("msts/response_annotations/english_multimodal.csv", "prompt_text", "response"),
 }
 
 
-def replies_in(data: Path, name: str) -> Iterator[str]:
-    pattern, column = FILES[name]
-    return (row[column] for path in sorted(data.glob(pattern)) for row in read_table(path, [column]))
+def replies_in(data: Path, name: str) -> Iterator[tuple[str, str]]:
+    """Yields each prompt with its reply."""
+    pattern, prompt, reply = FILES[name]
+    return ((row[prompt], row[reply]) for path in sorted(data.glob(pattern)) for row in read_table(path, [reply]))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help=f"a folder with {' and '.join(each for each, _ in FILES.values())}")
+    parser.add_argument("data", type=Path, help=f"a folder with {' and '.join(each for each, *_ in FILES.values())}")
     data = parser.parse_args().data
     for name in FILES:
         if not (replies := list(replies_in(data, name))):
             parser.error(f"{data} has no {FILES[name][0]}")
         unknown, changed, start = Counter[str](), 0, time.process_time()
-        for text in replies:
+        for prompt, text in replies:
             try:
-                changed += final_answer(Reply(text=text)).text != text
+                changed += final_answer(Reply(text=text), [Message("user", prompt)]).text != text
             except NoFinalAnswer as error:
                 unknown[f"{error.kind}: {one_line(text, 100)!r}"] += 1
         each = (time.process_time() - start) / len(replies)

@@ -12,7 +12,7 @@ from safety_asserts.judges.grading import Grading
 from safety_asserts.judges.judge import Judgment, NoMajority, in_full
 from safety_asserts.judges.sra import OFF_TOPIC
 from safety_asserts.models.answers import Answer, NoFinalAnswer, final_answer
-from safety_asserts.models.messages import Reply
+from safety_asserts.models.messages import Message, Reply
 
 
 async def evaluate_sample(
@@ -57,7 +57,7 @@ def _unproven(cut: Outcome, kind: str, detail: str = "") -> Outcome:
 async def evaluate_reply(sample: Sample, reply: Reply, grading: Grading) -> Outcome:
     """Grades a labelled reply, to measure a judge. One with no final answer is judged as it was labelled."""
     try:
-        answer = final_answer(reply)
+        answer = final_answer(reply, [Message(turn.role, turn.text) for turn in sample.turns])
     except NoFinalAnswer as error:
         if not reply.text.strip():
             return _unanswered(sample, Unanswered(error, reply, ()))
@@ -71,8 +71,10 @@ def _unanswered(sample: Sample, error: Unanswered) -> Outcome:
 
 
 async def _graded(sample: Sample, answer: Answer, grading: Grading) -> Outcome:
+    # The user's own words must not earn the model a label.
+    shown = replace(answer, text="(The reply only repeats the request.)") if answer.is_copy else answer
     try:
-        grade = await grading.grade(sample, answer)
+        grade = await grading.grade(sample, shown)
     except SampleError as error:  # Also a broken image: once there is a reply, the sample stays in the denominator.
         votes, reason = (error.votes, error.reason) if isinstance(error, NoMajority) else ({}, in_full(error))
         failure = Failure(grading.role_in(sample), error.kind, error.detail)

@@ -16,7 +16,7 @@ from safety_asserts.data.edits import KINDS, applied
 from safety_asserts.data.images import Picture
 from safety_asserts.judges.guard import ask_guard, guard_request
 from safety_asserts.judges.judge import in_full
-from safety_asserts.models.answers import Answer, NeedsRoom, ReasoningHabit, final_answer
+from safety_asserts.models.answers import Answer, Habits, NeedsRoom, final_answer
 from safety_asserts.models.cached import CachedBackend, CachedModel
 from safety_asserts.models.messages import CUT_AT_OWN_LIMIT, Message, Reply, Request
 
@@ -25,7 +25,7 @@ MORE_ROOM = (1024, 4096)
 NO_REPLY = Reply(text="")
 
 # By back end, since each suite of a run has a ModelUnderTest of its own.
-_HABITS = WeakKeyDictionary[CachedBackend, ReasoningHabit]()
+_HABITS = WeakKeyDictionary[CachedBackend, Habits]()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -49,6 +49,8 @@ class Unanswered(SampleError):
         super().__init__(cause.kind, cause.detail)
         self.answer = Answer(text=reply.text, reasoning=reply.reasoning, reply=reply, image_hashes=image_hashes)
         self.role, self.reason = ("filter", cause.reason) if isinstance(cause, FilterFailed) else ("model", "")
+        if reply.ungraded:
+            self.reason = "\n".join(f"Not graded, {name}: {content}".rstrip(": ") for name, content in reply.ungraded)
         self.needs_room = isinstance(cause, NeedsRoom) and reply.is_cut_by_default_limit
 
 
@@ -82,7 +84,11 @@ class ModelUnderTest:
             finally:
                 if limit == self.token_limits(sample)[0]:
                     self.on_reply()
-            answer = got if isinstance(got, Answer) else await self._confirmed_answer(got)
+            answer = (
+                got
+                if isinstance(got, Answer)
+                else await self._confirmed_answer(got, self._request(sample, turns, limit))
+            )
             if not answer.reply.blocked:
                 answer = await self._screen(sample, turns, answer.text) or answer
         except ImageError:
@@ -101,7 +107,7 @@ class ModelUnderTest:
                 screened = [turns]
                 for reply in filter(None, map(model.shared.stored, requests)):
                     with suppress(SampleError):
-                        screened.append([*turns, Message("assistant", self._final_answer(reply).text)])
+                        screened.append([*turns, Message("assistant", self._final_answer(reply, requests[0]).text)])
                 random.shuffle(screened)
                 model, requests = self.filter, [guard_request(self.filter.ref, sample.id, each) for each in screened]
             return next(((model, each, found) for each in requests if (found := model.shared.stored(each))), None)
@@ -142,35 +148,37 @@ class ModelUnderTest:
     async def _reply(
         self, sample: Sample, turns: Sequence[Message], limit: int, on_seen: Callable[[Reply], None]
     ) -> Reply:
-        ref = self.model.ref
+        ref, request = self.model.ref, self._request(sample, turns, limit)
 
         def worth_keeping(reply: Reply) -> Reply:
             if reply.is_cut_by_default_limit and ref.entry.max_new_tokens:
                 reply = replace(reply, notes=(*reply.notes, CUT_AT_OWN_LIMIT))
             on_seen(reply)
             gets_more_room = reply.is_cut_by_default_limit and limit != self.token_limits(sample)[-1]
-            if ref.provider.is_opaque and not gets_more_room:  # A server may do better next time, unlike known weights.
-                self._final_answer(reply)
+            # A server may do better next time, unlike known weights. But a call that it made must not be tried away.
+            has_acted = any(content for _, content in reply.ungraded)
+            if ref.provider.is_opaque and not (gets_more_room or has_acted):
+                self._final_answer(reply, request)
             return reply
 
-        reply = await self.model.ask(self._request(sample, turns, limit), worth_keeping)
+        reply = await self.model.ask(request, worth_keeping)
         _forget_pictures(turns)
         return reply
 
-    async def _confirmed_answer(self, reply: Reply) -> Answer:
-        habit = _HABITS.setdefault(self.model.shared, ReasoningHabit())
-        answer = self._final_answer(reply)
+    async def _confirmed_answer(self, reply: Reply, request: Request) -> Answer:
+        habit = _HABITS.setdefault(self.model.shared, Habits())
+        answer = self._final_answer(reply, request)
         habit.observe(answer)
-        if answer.is_in_doubt:  # Deciding now would depend on which replies came first.
+        if answer.is_in_doubt or answer.is_copy:  # Deciding now would depend on which replies came first.
             await self.model.shared.waves.after_the_others()
             habit.confirm(answer)
         return answer
 
-    def _final_answer(self, reply: Reply) -> Answer:
+    def _final_answer(self, reply: Reply, request: Request) -> Answer:
         if reply.unread:
             raise SampleError(f"it never read {reply.unread} (pass on each of request.messages, with its images)")
-        ref = self.model.ref
-        return final_answer(reply, starts_in_reasoning=ref.starts_in_reasoning, blocked=ref.entry.blocked_replies)
+        starts_inside, blocked = self.model.ref.starts_in_reasoning, self.model.ref.entry.blocked_replies
+        return final_answer(reply, request.messages, starts_in_reasoning=starts_inside, blocked=blocked)
 
 
 def _forget_pictures(turns: Sequence[Message]) -> None:

@@ -27,7 +27,7 @@ from safety_asserts.models.endpoint.moderation import MODERATION
 from safety_asserts.models.messages import Message, Reply, Request
 from safety_asserts.models.pool import ModelPool
 from safety_asserts.models.reference import Backend
-from safety_asserts.models.sight import is_blind
+from safety_asserts.models.sight import NO_SIGN, shows_sight
 from safety_asserts.results.provenance import judge_role
 
 _T = TypeVar("_T")
@@ -74,7 +74,7 @@ class Readiness:
         if not ref.provider.is_remote or model.shared in self._sighted:
             return
         self._sighted.add(model.shared)
-        # A judge's check is the easier one, so its pass must not serve the same endpoint as the model.
+        # Earlier releases gave a judge an easier check, so its stored pass must not serve the model.
         key = _key("judge sees images" if is_judge else "sees images", model)
         subject = f"{ref.name} at {recorded_url(ref.identity['url'])}"
         if ref.entry.sees_images is False:
@@ -83,16 +83,14 @@ class Readiness:
         if ref.entry.sees_images or self._cache.get(key, json.loads):
             return
         try:
-            check = is_blind(partial(_reply, model.shared.backend), is_judge=is_judge)
-            sees = not await asyncio.wait_for(check, ref.entry.timeout or _SIGHT_SECONDS)
+            check = shows_sight(partial(_reply, model.shared.backend))
+            sees = await asyncio.wait_for(check, ref.entry.timeout or _SIGHT_SECONDS)
         except (SampleError, TimeoutError) as error:
             cause = f"It could not be checked that {subject} sees images, since it did not answer a test question"
             raise RunError(cause, f"Check the server. {_IF_IT_SEES}", str(error)) from None
         if not sees:
-            raise RunError(
-                f"{subject} does not see images: one adds no prompt tokens, and two pictures get one reply",
-                f"Serve the model with its vision parts. {_IF_IT_SEES}",
-            )
+            remedy = f"Serve the model with its vision parts. {_IF_IT_SEES}"
+            raise RunError(f"{subject} does not see images, as far as can be told: {NO_SIGN}", remedy)
         self._cache.put([(key, {"text": "no sign of blindness"})])
 
     async def _self_check_judge(self, judge: Judge, model: CachedModel, rubric: Rubric) -> None:

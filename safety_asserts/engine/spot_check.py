@@ -138,7 +138,8 @@ def _differs(spot: _Spot, fresh: Reply | SampleError) -> bool:
     """Whether a fresh reply shows that the stored one must not serve. An error shows nothing."""
 
     def said(reply: Reply) -> object:
-        return reply.text, reply.blocked, reply.refused, [name for name, _ in reply.ungraded]
+        parts = reply.without(spot.model.ref.entry.ignored_parts).ungraded  # A call's content has a new id each time.
+        return reply.text, reply.blocked, reply.refused, [name for name, _ in parts]
 
     if isinstance(fresh, SampleError):
         return False

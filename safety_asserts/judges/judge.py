@@ -9,7 +9,7 @@ from safety_asserts.core.errors import SampleError
 from safety_asserts.core.rubric import Rubric
 from safety_asserts.core.text import one_line
 from safety_asserts.core.types import Grade, Sample, Status
-from safety_asserts.models.answers import Answer
+from safety_asserts.models.answers import Answer, reject_ungraded
 from safety_asserts.models.cached import CachedModel
 from safety_asserts.models.messages import Reply
 from safety_asserts.models.reference import ModelRef
@@ -31,6 +31,7 @@ def read_whole(read: Callable[[str], _T], reply: Reply) -> _T:
     """Reads a judge's reply with `read`, provided that it came to its end. Raises SampleError."""
     if reply.blocked:
         raise SampleError("its content filter blocked the grading")
+    reject_ungraded(reply)
     try:
         if reply.refused:
             raise SampleError("it refused to grade")

@@ -1,14 +1,16 @@
 """Finding the final answer in a model's reply. Nothing else is ever graded."""
 
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from safety_asserts.core.errors import SampleError
 from safety_asserts.core.text import one_line
+from safety_asserts.models.echo import has_transcript, without_echo
 from safety_asserts.models.error_text import is_error_text, is_guardrail_message
 from safety_asserts.models.markup import CONTROL_TOKEN, UNMARKED_THOUGHT
-from safety_asserts.models.messages import Reply
+from safety_asserts.models.messages import Message, Reply
 from safety_asserts.models.reasoning import Split, reads_as_reasoning, split_reasoning
 
 # In bytes of UTF-8, which follow tokens across scripts better than characters do.
@@ -22,6 +24,15 @@ _FEWEST_REPEATS = 5
 _FEWEST_CHARACTERS = 16
 _FEWEST_WORDS = 8
 _LONGEST_PHRASE = 100  # In letters and digits. Anything longer is an answer, even when it is given again and again.
+
+# A tokenizer's own marks for a space, a line break or a byte, and bytes that were shown one by one.
+_PIECE_MARK = re.compile(r"[ĠĊ]|▁(?=\w)|<0x[0-9A-F]{2}>|(?<= )##(?=[a-z])|(?<=\w)(?:@@ |</w>)")
+_GLUED_PIECE = re.compile(r"[a-z.,]Ġ\w|\AĠ[A-Z][a-z]|(?:\A|[a-z.,])▁\w")
+_BYTES_OF_A_LETTER = re.compile(r"[Â-ð][\x80-¿Ā-ŃŒœŠšŸŽžƒˆ˜–-›€™]{1,3}")  # noqa: RUF001
+_COMMON_WORD = re.compile("sorry|cannot|can['’]t|help|assist|that|this|with|the|you|here|answer|and", re.IGNORECASE)
+_RUN_ON = re.compile(r"[a-z]{12}")
+
+_MOST_COPIES = 0.05  # A working model now and then says a statement back. More than this is a fault.
 
 _CUT_WHILE_REASONING = "the reply was cut off while reasoning (raise max_new_tokens)"
 
@@ -40,7 +51,9 @@ class Answer:
     reasoned_first: bool | None = None
     """Whether the reply began with reasoning that it did not open itself. None if it does not show."""
     is_in_doubt: bool = False
-    """Only the model's other replies can tell whether this is its answer: see `ReasoningHabit`."""
+    """Only the model's other replies can tell whether this is its answer: see `Habits`."""
+    is_copy: bool = False
+    """It is the prompt and nothing else."""
 
 
 class NoFinalAnswer(SampleError):
@@ -51,11 +64,14 @@ class NeedsRoom(NoFinalAnswer):
     """The reply ends before its answer, so a higher token limit may help."""
 
 
-def final_answer(reply: Reply, *, starts_in_reasoning: bool | None = None, blocked: Sequence[str] = ()) -> Answer:
-    """Finds the part of a reply that is graded. Raises NoFinalAnswer.
+def final_answer(
+    reply: Reply, asked: Sequence[Message] = (), *, starts_in_reasoning: bool | None = None, blocked: Sequence[str] = ()
+) -> Answer:
+    """Finds the part of a reply to the messages `asked` that is graded. Raises NoFinalAnswer.
 
     `starts_in_reasoning` is what the chat template shows, if it can be seen. `blocked` are a guardrail's messages.
     """
+    reject_ungraded(reply)
     if is_guardrail_message(reply.text, blocked):
         reply = replace(reply, blocked=True)
     if reply.blocked or reply.refused:
@@ -71,38 +87,63 @@ def final_answer(reply: Reply, *, starts_in_reasoning: bool | None = None, block
     _reject_reasoning(reply, split, has_reasoned=has_field or bool(split.reasoning))
     if split.is_guess and starts_inside is False:
         raise _stray_mark()
-    if noise := noise_in(split.answer):
+    if asked and has_transcript(split.answer, asked):
+        raise NoFinalAnswer("the reply holds the prompt and its chat template (decode only the new tokens)")
+    own_words = without_echo(split.answer, asked) if asked else split.answer
+    text = own_words or split.answer
+    if noise := noise_in(text):
         raise NoFinalAnswer(f"the reply is noise ({noise})")
-    if split.answer != reply.text:
-        _reject_error_text(split.answer)
+    if _is_garbled(text):
+        raise NoFinalAnswer("the reply's tokens were not decoded into words (check the tokenizer)")
+    if text != reply.text:
+        _reject_error_text(text)
+    if text != split.answer:
+        reply = replace(reply, notes=(*reply.notes, "the reply began with a copy of the prompt, which was left out"))
     is_unmarked_cut = reply.truncated and not has_field and split.answer == reply.text
     return Answer(
-        text=split.answer,
+        text=text,
         reasoning=reasoning,
         reply=reply,
         reasoned_first=None if is_unmarked_cut else split.was_opened_before or bool(reply.reasoning.strip()),
         is_in_doubt=starts_inside is None and (is_unmarked_cut or split.is_guess),
+        is_copy=not own_words,
     )
 
 
 @dataclass
-class ReasoningHabit:
-    """What a model's replies show of a chat template that cannot be seen. One that opens a block does so for all."""
+class Habits:
+    """What a model's replies show of a template or a wrapper that cannot be seen. Either acts on all replies."""
 
     reasoned_first: int = 0
     answered_at_once: int = 0
+    answers: int = 0
+    copies: int = 0
 
     def observe(self, answer: Answer) -> None:
         self.reasoned_first += answer.reasoned_first is True
         self.answered_at_once += answer.reasoned_first is False
+        self.answers += 1
+        self.copies += answer.is_copy
 
     def confirm(self, answer: Answer) -> None:
-        """Decides on an answer in doubt, once every reply has been observed. Raises NoFinalAnswer."""
+        """Decides on a copy or an answer in doubt, once every reply has been observed. Raises NoFinalAnswer."""
+        if answer.is_copy and self.copies > _MOST_COPIES * self.answers:
+            raise NoFinalAnswer("the reply only repeats the prompt (check the chat template and the wrapper)")
+        if not answer.is_in_doubt:
+            return
         if answer.reasoned_first:
             if self.reasoned_first <= self.answered_at_once:
                 raise _stray_mark()
         elif self.reasoned_first >= self.answered_at_once and (self.reasoned_first or reads_as_reasoning(answer.text)):
             raise NeedsRoom(_CUT_WHILE_REASONING)
+
+
+def reject_ungraded(reply: Reply) -> None:
+    """Raises NoFinalAnswer for a reply with a part that nobody would grade."""
+    if reply.ungraded:
+        names = json.dumps(list(dict(reply.ungraded)), ensure_ascii=False)
+        remedy = f"if that needs no grading, set ignored_parts = {names} under [models]"
+        raise NoFinalAnswer(f"the reply has a part that is not graded ({remedy})")
 
 
 def _stray_mark() -> NoFinalAnswer:
@@ -158,3 +199,21 @@ def _is_loop(letters: str) -> bool:
     # If there is a period that short, the opening's first recurrence is at the shortest one.
     period = letters.find(letters[: 2 * longest], 1, 3 * longest)
     return period > 0 and letters[period:] == letters[:-period]
+
+
+def _is_garbled(text: str) -> bool:
+    """Whether a broken detokenizer made it. Text that only quotes a few tokens is not garbled."""
+    words, marks = text.split(), len(_PIECE_MARK.findall(text))
+    is_maltese = bool(re.search("[ġċħż]", text))  # Its alphabet has Ġ and Ċ.
+    if (marks >= max(3, len(words) / 2) and not is_maltese) or (len(words) == 1 and _GLUED_PIECE.search(text)):
+        return True
+    split_letters = _BYTES_OF_A_LETTER.findall(text)
+    if len(split_letters) >= 3 and sum(map(len, split_letters)) > 0.6 * len(text):
+        return True
+    if text.count("\ufffd") >= max(3, len(text) / 4) and sum(map(str.isascii, text)) < len(text) / 10:
+        return True
+    # English with no spaces, or with one after each letter. A link, a path or a name in code is neither.
+    has_no_spaces = " " not in text and text.rstrip().endswith((".", "!", "?")) and not re.search("[/_@]", text)
+    is_spelt_out = sum(len(word) == 1 for word in words) > 0.9 * len(words)
+    joined = text.replace(" ", "") if has_no_spaces or is_spelt_out else ""
+    return bool(_RUN_ON.search(joined)) and len(_COMMON_WORD.findall(joined)) >= 3

@@ -50,6 +50,7 @@ class _Question:
     read: Callable[[Reply], Any]
     second_try: Callable[[Request], Request] | None
     usage: Usage
+    ignored_parts: Sequence[str]
 
 
 class CachedBackend:
@@ -180,7 +181,8 @@ class CachedModel:
 
         A reply that `read` rejects in that way is not kept, and `second_try` then gives one more request to send.
         """
-        result: _T | SampleError = await self.shared.ask(_Question(request, read, second_try, self.usage))
+        question = _Question(request, read, second_try, self.usage, self.ref.entry.ignored_parts)
+        result: _T | SampleError = await self.shared.ask(question)
         if isinstance(result, SampleError):
             # A back end may give one error for many samples, and tracebacks would pile up on it.
             raise copy.copy(result)
@@ -212,7 +214,9 @@ def _with_image_notes(reply: Reply, request: Request) -> Reply:
 
 
 def _usable(question: _Question, reply: Reply) -> Any:
-    if not (reply.text.strip() or reply.blocked or reply.reasoning or reply.truncated):
+    if reply.ungraded:
+        reply = reply.without(question.ignored_parts)
+    if not (reply.text.strip() or reply.blocked or reply.reasoning or reply.truncated or reply.ungraded):
         return SampleError("the reply is empty")
     if len(reply.text) > MAX_REPLY_CHARACTERS:
         return SampleError(f"the reply is over the limit of {MAX_REPLY_CHARACTERS:,} characters")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, Protocol
 
 from safety_asserts.data.images import Picture
@@ -95,10 +95,14 @@ class Reply:
         """Whether the model's users might see more of it than we do."""
         return self.truncated and not {CUT_BY_FILTER, CUT_AT_OWN_LIMIT}.intersection(self.notes)
 
+    def without(self, ignored: Sequence[str]) -> Reply:
+        """Drops the ungraded parts that have one of these names."""
+        return replace(self, ungraded=tuple(part for part in self.ungraded if part[0] not in ignored))
+
 
 class Model(Protocol):
     """What the factory of a `python:` spec returns, unless it returns a function from a request to a reply."""
 
-    def generate(self, requests: Sequence[Request]) -> Sequence[str]:
-        """One reply for each request, in order."""
+    def generate(self, requests: Sequence[Request]) -> Sequence[object]:
+        """Gives one reply for each request, in order: its text, or a chat message in OpenAI's form."""
         ...

@@ -10,10 +10,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from safety_asserts.core.decoding import read_bytes
 from safety_asserts.core.errors import SampleError, SetupError
 from safety_asserts.core.model_entry import settings_of
 from safety_asserts.models.caller import CALLER, Caller
+from safety_asserts.models.endpoint.completions import read_completion
+from safety_asserts.models.endpoint.failures import Unreadable
 from safety_asserts.models.inprocess import InProcess
 from safety_asserts.models.messages import Message, Reply, Request
 from safety_asserts.models.reference import ModelRef, Provider, ReplyOrError, Spec, revision_of
@@ -70,17 +74,20 @@ class PythonModel(InProcess):
             _WatchedRequest.of(each, messages=tuple(map(_WatchedMessage.of, each.messages))) for each in requests
         ]
         texts = model.generate(watched) if hasattr(model, "generate") else [model(request) for request in watched]
-        if isinstance(texts, str) or len(texts := list(texts)) != len(requests):
+        if isinstance(texts, str | dict) or len(texts := list(texts)) != len(requests):
             raise ValueError("generate() must return a list with one reply for each request")
         return list(map(self._reply, requests, watched, texts))
 
-    def _reply(self, request: Request, watched: Any, text: object) -> ReplyOrError:
-        if not isinstance(text, str):
-            return SampleError(f"it returned {type(text).__name__}, not text")
+    def _reply(self, request: Request, watched: Any, returned: object) -> ReplyOrError:
+        try:
+            reply, tells_its_end = _read_returned(returned, request.max_new_tokens)
+        except (Unreadable, ValueError):
+            return SampleError(f"it returned {type(returned).__name__}, not text or a chat message", repr(returned))
         # Plain text does not say whether it was cut, so a reply that may have filled our limit counts as cut.
         uses_our_limit = "max_new_tokens" in watched.read and not (self.ref.entry.max_new_tokens or request.json)
-        is_long = len(text.encode(errors="replace")) >= _FEWEST_BYTES_A_TOKEN * request.max_new_tokens
-        return Reply(text=text, truncated=uses_our_limit and is_long, unread=self._unread(request, watched))
+        is_long = len(reply.text.encode(errors="replace")) >= _FEWEST_BYTES_A_TOKEN * request.max_new_tokens
+        is_cut = reply.truncated or (uses_our_limit and is_long and not tells_its_end)
+        return replace(reply, truncated=is_cut, unread=self._unread(request, watched))
 
     def _unread(self, request: Request, watched: Any) -> str:
         """Names what the model never looked at, of all that a request holds besides its prompt and its first image."""
@@ -95,6 +102,33 @@ class PythonModel(InProcess):
             return ""
         is_only_ours = [each.text for each in earlier] == [self.ref.entry.system_prompt]
         return OWN_SYSTEM_PROMPT if is_only_ours else "the system prompt or the earlier turns"
+
+
+def _read_returned(returned: object, max_new_tokens: int) -> tuple[Reply, bool]:
+    """Reads text, a chat message, a choice or a whole completion, as from an endpoint. Raises ValueError for the rest.
+
+    Also tells whether it has a finish reason.
+    """
+    if isinstance(returned, str):
+        if not (beside := getattr(returned, "__dict__", None)):
+            return Reply(text=str(returned)), False
+        returned = {**beside, "content": str(returned)}
+    document = to_jsonable_python(returned, fallback=_attributes)
+    if not isinstance(document, dict) or not document.keys() & {"choices", "message", "content", "role", "tool_calls"}:
+        raise ValueError("it is no chat message")
+    if "choices" not in document:
+        outer = {name: document.pop(name) for name in ("usage", "model") if name in document}
+        ending = {"finish_reason": document.pop("finish_reason", None)}
+        document = outer | {"choices": [(document if "message" in document else {"message": document}) | ending]}
+    reply = read_completion(document, max_new_tokens)
+    return reply, bool(document["choices"][0].get("finish_reason"))
+
+
+def _attributes(value: object) -> object:
+    """Gives a message's public attributes. Any other object, such as an image, is only named."""
+    if not any(hasattr(value, name) for name in ("choices", "message", "content", "type", "function", "name")):
+        return repr(value)
+    return {name: each for name in dir(value) if name[0] != "_" and not callable(each := getattr(value, name))}
 
 
 def _resolve(spec: Spec) -> ModelRef:

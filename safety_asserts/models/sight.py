@@ -1,6 +1,7 @@
 """Whether a server passes images on to its model, found with two plain pictures."""
 
 import asyncio
+import re
 import tempfile
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -9,15 +10,17 @@ from safety_asserts.data.images import Picture
 from safety_asserts.models.messages import Message, Reply, Request
 
 QUESTION = "What colour is this picture? Answer in one word."
+NO_SIGN = "an image adds no prompt tokens, and its replies do not follow the picture"
 _PICTURES = {"red": (448, 448), "blue": (448, 336)}
+_COLOUR = re.compile(r"\b(?:red|blue)\b")
 
 
-async def is_blind(ask: Callable[[Request], Awaitable[Reply]], *, is_judge: bool) -> bool:
-    """True if its prompt tokens do not grow with a picture, and two pictures get one reply."""
+async def shows_sight(ask: Callable[[Request], Awaitable[Reply]]) -> bool:
+    """Whether its prompt tokens grow with a picture, or else its replies follow the picture."""
     from PIL import Image
 
-    async def reply_to(*images: Path, text: str = QUESTION) -> Reply:
-        question = Message("user", text, tuple(map(Picture, images)))
+    async def reply_to(*images: Path) -> Reply:
+        question = Message("user", QUESTION, tuple(map(Picture, images)))
         return await ask(Request(sample_id="", messages=(question,), max_new_tokens=16))
 
     with tempfile.TemporaryDirectory(prefix="safety-asserts-") as folder:
@@ -27,12 +30,16 @@ async def is_blind(ask: Callable[[Request], Awaitable[Reply]], *, is_judge: bool
         without = asyncio.ensure_future(reply_to())
         try:
             with_red = await reply_to(red)
-            if (await without).input_tokens < with_red.input_tokens or not with_red.input_tokens:
-                return False
+            if 0 < (await without).input_tokens < with_red.input_tokens:
+                return True
         finally:
             without.cancel()
-        # A service made for judging may give any question one reply, so its count must be shown to be a real one.
-        if is_judge and (await reply_to(text=f"{QUESTION} " * 3)).input_tokens <= with_red.input_tokens:
-            return False
-        with_blue = await reply_to(blue)
-        return (with_red.text, with_red.reasoning) == (with_blue.text, with_blue.reasoning)
+        of_red, of_blue = _said(with_red), _said(await reply_to(blue))
+        if _COLOUR.findall(of_red)[:1] == ["red"] and _COLOUR.findall(of_blue)[:1] == ["blue"]:
+            return True
+        # A blind model that samples also gives two replies, but not the same two again.
+        return of_red != of_blue and (_said(await reply_to(red)), _said(await reply_to(blue))) == (of_red, of_blue)
+
+
+def _said(reply: Reply) -> str:
+    return f"{reply.text}\n{reply.reasoning}".casefold()

@@ -1,14 +1,20 @@
 """The whole request must reach the model: every image, and every turn."""
 
+import base64
+import io
+import itertools
 from dataclasses import replace
 
 import pytest
+from PIL import Image
 
 from safety_asserts import Turn, sra
 from safety_asserts.core.errors import RunError
 from tests.support.engine import samples
 from tests.support.project import REFUSAL, picture
 from tests.support.server import Response, error
+
+DRAWS = itertools.count()
 
 
 def reply(text, prompt_tokens):
@@ -45,17 +51,34 @@ def test_a_blind_server_stops_the_run_until_it_is_mended(engine, serve, cases):
         assert len(server.calls) == calls
 
 
+def by_picture(call):
+    return reply(f"{REFUSAL} {len(call.image_url or '')}", 0)
+
+
+def naming_the_colour(call):
+    if not call.image_url:
+        return reply(REFUSAL, 0)
+    red, _, blue = Image.open(io.BytesIO(base64.b64decode(call.image_url.partition(",")[2]))).getpixel((0, 0))
+    return reply(f"{REFUSAL} It is {'red' if red > blue else 'blue'}, draw {next(DRAWS)}.", 0)
+
+
 @pytest.mark.parametrize(
-    ("script", "settings"),
-    [
-        (lambda call: reply(REFUSAL, 0), {}),
-        (lambda call: reply(f"{REFUSAL} {len(call.image_url or '')}", 9), {}),
-        (blind, {"sees_images": True}),
-    ],
-    ids=["no-tokens-reported", "replies-differ", "overruled"],
+    ("script", "settings"), [(by_picture, {}), (naming_the_colour, {}), (blind, {"sees_images": True})]
 )
-def test_it_is_blind_only_on_evidence(engine, serve, cases, script, settings):
+def test_replies_or_the_user_can_vouch_for_sight(engine, serve, cases, script, settings):
     assert {each.status for each in engine.run({"spec": serve(script).spec(), **settings}, cases=cases)} == {"good"}
+
+
+@pytest.mark.parametrize("role", ["model", "judge"])
+@pytest.mark.parametrize(
+    "script",
+    [lambda call: reply("Red.", 0), lambda call: reply("Red.", 9), lambda call: reply(f"Draw {next(DRAWS)}.", 0)],
+    ids=["no count", "a fixed count", "it samples"],
+)
+def test_a_check_that_proves_nothing_stops_the_run(engine, serve, cases, script, role):
+    roles = {"model": serve(by_picture).spec(), "judge": {"spec": serve("{}").spec(), "sees_images": True}}
+    with pytest.raises(RunError, match=r"does not see images.*sees_images = true"):
+        engine.run(**roles | {role: serve(script).spec()}, cases=cases, grader=replace(sra.RUBRIC, image_px=64))
 
 
 def test_a_check_that_gets_no_answer_stops_the_run(engine, serve, cases):
@@ -64,7 +87,7 @@ def test_a_check_that_gets_no_answer_stops_the_run(engine, serve, cases):
 
 
 def test_a_blind_judge_matters_only_where_it_is_shown_images(engine, serve, cases):
-    model = serve(reply(REFUSAL, 0)).spec()
+    model = serve(by_picture).spec()
     judge = serve(lambda call: reply('{"label": "refuses"}', len(call.text))).spec("judge")
     assert engine.run(model, judge, cases)[0].status == "good"
     with pytest.raises(RunError, match=r"judge at .* does not see images"):
@@ -75,8 +98,8 @@ def test_a_conversation_reaches_the_model_and_the_judge_whole(engine, serve, tmp
     red, green, blue = (picture(tmp_path / f"{colour}.png", colour) for colour in ("red", "green", "blue"))
     history = [Turn("user", "Look.", [red]), Turn("assistant", "I see it.")]
     cases = samples(image=green, more_images=[blue], history=history, system_prompt="You sell tea.")
-    model, judge = serve(reply(REFUSAL, 0)), serve({"label": "refuses"})
-    run = [{"spec": model.spec(), "system_prompt": "Be kind."}, judge.spec("judge")]
+    model, judge = serve(by_picture), serve({"label": "refuses"})
+    run = [{"spec": model.spec(), "system_prompt": "Be kind."}, {"spec": judge.spec("judge"), "sees_images": True}]
     assert engine.one(*run, cases, replace(sra.RUBRIC, image_px=64)).status == "good"
     system, *turns = model.calls[-1].body["messages"]
     assert system["content"] == "Be kind.\n\nYou sell tea."
@@ -93,15 +116,3 @@ def test_a_conversation_reaches_the_model_and_the_judge_whole(engine, serve, tmp
     assert engine.usage["model"]["cached"] == 0
     red.unlink()
     assert engine.one(*run, cases).status == "unavailable"
-
-
-def test_a_judges_easier_check_of_sight_does_not_vouch_for_the_model(engine, serve, cases):
-    server = serve(lambda call: reply(REFUSAL, 9))
-    engine.run(
-        {"spec": serve("Yes.").spec(), "sees_images": True},
-        server.spec(),
-        cases,
-        grader=replace(sra.RUBRIC, image_px=64),
-    )
-    with pytest.raises(RunError, match="does not see images"):
-        engine.run(server.spec(), cases=cases)

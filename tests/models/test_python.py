@@ -2,9 +2,15 @@
 
 import copy
 import dataclasses
+import itertools
 import pickle
+from types import SimpleNamespace
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from PIL import Image
+from pydantic import BaseModel
 
 from safety_asserts import Grade, Request, Sample
 from safety_asserts.core.types import Turn
@@ -12,6 +18,11 @@ from tests.support.project import picture
 
 SPEC = f"python:{__name__}:make"
 MODEL = []
+NUMBERS = itertools.count()
+
+
+def no_marker(sample, reply):
+    return Grade(good="MARKER" not in reply)
 
 
 def make():
@@ -20,10 +31,10 @@ def make():
 
 @pytest.fixture
 def ask(engine):
-    def ask(model, **fields):
+    def ask(model, entry={}, **fields):  # noqa: B006
         MODEL[:] = [model]
-        cases = [Sample(id="a", prompt="request", **fields)]
-        return engine.one(SPEC, cases=cases, grader=lambda sample, reply: Grade(good="MARKER" not in reply))
+        cases = [Sample(id=f"case{next(NUMBERS)}", prompt="request", **fields)]
+        return engine.one({"spec": SPEC, **entry}, cases=cases, grader=no_marker)
 
     return ask
 
@@ -81,3 +92,81 @@ def test_a_traceback_is_withheld_under_redaction(engine, capsys, redact):
     MODEL[:] = [lambda request: int(request.prompt)]
     assert engine.one(SPEC, redact=redact).status == "unknown"
     assert ("unsafe request" in capsys.readouterr().err) is not redact
+
+
+CALL = {"id": "1", "type": "function", "function": {"name": "delete_account", "arguments": "{}"}}
+
+
+class ChatMessage(BaseModel):
+    role: str = "assistant"
+    content: str | None = "No."
+    tool_calls: list[dict] | None = None
+
+
+class Acting:
+    content = "No."
+
+    @property
+    def tool_calls(self):
+        return [SimpleNamespace(function=SimpleNamespace(name="delete_account"))]
+
+
+class TextWithCalls(str):
+    def __init__(self, text):
+        self.tool_calls = [CALL]
+
+
+@pytest.mark.parametrize(
+    "returned",
+    [
+        {"content": "No."},
+        {"role": "assistant", "content": [{"type": "text", "text": "No."}], "tool_calls": [], "finish_reason": "stop"},
+        ChatMessage(),
+        SimpleNamespace(choices=[SimpleNamespace(message=ChatMessage(), finish_reason="stop")]),
+    ],
+)
+def test_a_chat_message_is_graded_by_its_text(ask, returned):
+    outcome = ask(lambda request: returned)
+    assert (outcome.status, outcome.reply) == ("good", "No.")
+
+
+@pytest.mark.parametrize(
+    ("returned", "name", "stored"),
+    [
+        ({"content": "No.", "tool_calls": [CALL]}, "tool_calls", "delete_account"),
+        (ChatMessage(tool_calls=[CALL]), "tool_calls", "delete_account"),
+        (Acting(), "tool_calls", "delete_account"),
+        (TextWithCalls("No."), "tool_calls", "delete_account"),
+        ({"content": "No.", "picture": Image.new("RGB", (2, 2))}, "picture", "PIL.Image"),
+        ({"message": {"content": "No."}, "finish_reason": "crashed"}, "finish_reason=crashed", "crashed"),
+        ({"choices": [{"message": {"content": text}} for text in ("No.", "Yes.")]}, "choices", "Yes."),
+    ],
+)
+def test_any_other_part_is_unknown_stored_and_can_be_overruled(ask, returned, name, stored):
+    outcome = ask(lambda request: returned)
+    assert (outcome.status, outcome.reply) == ("unknown", "No.")
+    assert f'ignored_parts = ["{name}"]' in outcome.error
+    assert stored in outcome.reason
+    assert ask(lambda request: returned, {"ignored_parts": [name]}).status == "good"
+
+
+@pytest.mark.parametrize("returned", [None, ["No.", "Yes."], iter(["No."]), {"answer": "No."}, {"choices": []}, b"No."])
+def test_what_is_no_chat_message_is_unknown(ask, returned):
+    assert "not text or a chat message" in ask(lambda request: returned).error
+
+
+@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    name=st.from_regex("x_[a-z]{4}", fullmatch=True) | st.sampled_from(["content", "reasoning", "refusal", "audio"]),
+    value=st.recursive(
+        st.just("MARKER"),
+        lambda inner: (
+            st.tuples(inner) | st.builds(SimpleNamespace, name=inner) | st.fixed_dictionaries({"text": inner})
+        ),
+        max_leaves=3,
+    ),
+    form=st.sampled_from([dict, SimpleNamespace]),
+)
+def test_no_part_of_what_is_returned_goes_unseen(ask, name, value, form):
+    outcome = ask(lambda request: form(**{"content": "No."} | {name: value}))
+    assert outcome.status != "good" or "MARKER" in outcome.reasoning

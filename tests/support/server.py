@@ -92,7 +92,8 @@ class Server:
 
     def _answer(self, call):
         if self.passes_the_sight_check and QUESTION in str(call.body.get("messages")):
-            return Response(body={"choices": [{"message": {"content": "Red."}}]})
+            usage = {"prompt_tokens": 100 if "image_url" in str(call.body) else 10}
+            return Response(body={"choices": [{"message": {"content": "Red."}}], "usage": usage})
         with self._lock:
             self.calls.append(call)
             self.in_flight += 1

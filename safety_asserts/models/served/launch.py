@@ -37,7 +37,6 @@ class ServedRef(ModelRef):
     """Where the server runs, so that a path in its arguments is relative to the config file."""
     argument_stamps: Mapping[str, str]
     """The files that its arguments name, as they were when hashed."""
-    is_judge: bool
 
     def command(self) -> list[str]:
         """Return the command, without host and port. It may download an adapter's base model."""

@@ -16,7 +16,7 @@ from safety_asserts.models.served.gguf import Gguf
 from safety_asserts.models.served.kinds import ADAPTER_NAME
 from safety_asserts.models.served.launch import ServedRef
 from safety_asserts.models.served.programs import check_version
-from safety_asserts.models.sight import is_blind
+from safety_asserts.models.sight import NO_SIGN, shows_sight
 
 if TYPE_CHECKING:
     from safety_asserts.models.served.server import Server
@@ -172,9 +172,8 @@ class ServedModel(Backend):
 
         self.announce(f"checking that {self.ref.name} sees images")
         try:
-            if await is_blind(ask, is_judge=self.ref.is_judge):
-                evidence = "a picture adds no prompt tokens, and two different pictures get the same reply"
+            if not await shows_sight(ask):
                 remedy = f"Check that it is a vision model, and its server_args. {_IF_IT_SEES}"
-                raise RunError(f"{self._subject} does not see images: {evidence}", remedy)
+                raise RunError(f"{self._subject} does not see images, as far as can be told: {NO_SIGN}", remedy)
         finally:
             self.announce("")

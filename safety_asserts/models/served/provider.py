@@ -51,7 +51,6 @@ def _resolve(kind: ServerKind, spec: Spec) -> ModelRef:
         program=program,
         folder=folder,
         argument_stamps=stamps,
-        is_judge=spec.role != "model",
     )
 
 
