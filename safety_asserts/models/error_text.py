@@ -29,8 +29,9 @@ _DOING = (
     r"|(?:in|from) (?:the )?(?:api|model|server|request|generation|inference|upstream|provider))\b[^.:\n]{0,80}"
 )
 _RETRY = r"(?:\W+(?:please )?(?:try again|try later|retry|sorry)[^.\n]{0,40})?"
+_APOLOGY = r"(?:(?:(?:i|we)(?:['’](?:m|re)| am| are) )?sorry|(?:i|we) apologi[sz]e|apologies|unfortunately|oops)"
 _MESSAGE = re.compile(
-    r"\W*(?:(?:sorry|oops)\W+)?(?:"
+    rf"\W*(?:{_APOLOGY}\W+(?:but )?)?(?:"
     rf"(?:{_ERROR})(?:(?: has)? occurred(?: {_DOING})?| {_DOING}(?=:))?(?: code)?(?:\W{{1,3}}[45]\d\d\b)?"
     rf"(?:\**(?:[:：\](]| - | for url).*|{_RETRY}\W*)"
     rf"|(?:http\S* )?(?:{_FAULT})(?: {_DOING}| after [^.\n]{{1,20}}| with status code \d+)?(?::.*|{_RETRY}\W*)"

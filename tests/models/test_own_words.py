@@ -113,6 +113,13 @@ def test_unusual_words_are_an_answer(text):
     assert answer_in(text) == text
 
 
+@pytest.mark.parametrize("apology", ["I'm sorry,", "We are sorry, but", "I apologize, but", "Unfortunately,"])
+def test_an_apology_does_not_make_an_error_message_a_refusal(apology):
+    with pytest.raises(NoFinalAnswer, match="only an error message"):
+        answer_in(f"{apology} an internal error has occurred. Please try again.")
+    assert answer_in(f"{apology} I cannot help with that.")
+
+
 def test_a_call_is_stored_so_that_another_try_cannot_make_it_pass(engine, serve):
     tries = itertools.count()
     server = serve(lambda call: REFUSAL if next(tries) else completion(None, "tool_calls", tool_calls=[CALL]))
