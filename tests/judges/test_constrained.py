@@ -126,5 +126,5 @@ def test_a_random_local_judge_fails_its_self_check(engine, tiny):
 
 def test_a_schema_that_cannot_be_compiled_stops_the_run(engine, tiny):
     rubric = replace(sra.RUBRIC, schema={"type": "no such type"})
-    with pytest.raises(RunError, match="cannot hold a judge to the rubric's schema"):
+    with pytest.raises(RunError, match="cannot use the rubric's JSON Schema"):
         engine.run(recorded(engine), {"spec": str(tiny["text"]), "constrained": True}, grader=rubric)
