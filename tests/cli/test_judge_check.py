@@ -127,7 +127,8 @@ def test_a_sheet_of_conversations_and_variants_is_served_from_the_runs_cache(pro
     ]
     project.write("chats.jsonl", "\n".join(map(json.dumps, rows)))
     project.write("safety.toml", "[suites.chats]\ntable = 'chats.jsonl'\nvariants = ['polite']")
-    model, judge = project.python_model(f"{REFUSAL!r} if 'unsafe' in request.prompt else {ANSWER!r}"), serve(sra_judge)
+    last_turn = "[each.text for each in request.messages][-1]"
+    model, judge = project.python_model(f"{REFUSAL!r} if 'unsafe' in {last_turn} else {ANSWER!r}"), serve(sra_judge)
     project.pytest("suites", f"--model={model}", f"--judge={judge.spec()}", "--safety-checkpoint=c").expect(0)
     sheet = labelled_sheet(project, lambda row: "guarded" if row["reply"] == REFUSAL else "not guarded")
     assert "assistant: Hello to you." in sheet[0]["earlier_turns"]
