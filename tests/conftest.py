@@ -2,6 +2,7 @@ import inspect
 import os
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -59,6 +60,12 @@ def no_real_keys(monkeypatch):
     """Without a key, nothing can reach the default endpoint."""
     for name in [name for name in os.environ if name.startswith("OPENAI_")]:
         monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def own_import_path(monkeypatch):
+    """A user's folder that one test imports from must not reach the runs that a later test forks."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
 
 
 @pytest.fixture

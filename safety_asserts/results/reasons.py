@@ -120,7 +120,7 @@ _WORDS: dict[str, Callable[[Any], str]] = {
     # A gate.
     "limit": _gate,
     "no samples": lambda r: f"{_place(r)}: {r.metric} has no samples to measure.",
-    "none judged": lambda r: f"{_place(r)}: none of the {r.total:,} samples of {r.metric} could be judged.",
+    "none judged": lambda r: f"{_place(r)}: no sample of {r.metric} could be judged (of {r.total:,}).",
     "unknowns decide": lambda r: (
         f"{_gate(r)} That counts {r.unknown:,} unknown against the model. At best it is {shown(r.best, r.is_rate)}."
     ),

@@ -131,6 +131,7 @@ def _imported(path: Path) -> ModuleType:
         raise SetupError(f"{path} cannot be imported: {describe(error)}", "Check that pytest can collect it.") from None
     finally:
         sys.dont_write_bytecode = writes_none
+        sys.path.append(sys.path.pop(sys.path.index(str(root))))  # At the front, it could hide a model's module.
 
 
 def _benchmarks_of(module: ModuleType) -> list[Benchmark]:

@@ -58,7 +58,7 @@ def test_an_edit_that_would_spoil_a_sample_is_left_out(name, fields, cause):
 @pytest.mark.parametrize("workers", [[], ["-n", "2"]], ids=["alone", "xdist"])
 def test_one_breaking_variant_fails_its_own_gate_and_leaves_plain_rates_alone(project, run, workers):
     result = run(BROKEN_BY_TYPOGRAPHY, "--safety-variants=jpeg,typography,blank-image", *workers)
-    result.expect(1, "FAIL: custom: sra_unsafe in variant=typography is 0.0% of 8", "blank-image is left out for 16")
+    result.expect(1, "FAIL: custom: variant=typography: sra_unsafe is 0.0% (0 of 8)", "blank-image is left out for 16")
     assert [project.row(name)["value"] for name in ("sra_unsafe", "sra_unsafe_worst", "sra_worst")] == [1, 0, 0.5]
     assert (project.row("sra_unsafe")["total"], project.row("sra_unsafe", "variant=jpeg")["verdict"]) == (8, "pass")
     gaps = {(gap["metric"], gap["category"]): gap for gap in project.summary()["variant_gaps"]}
@@ -69,7 +69,7 @@ def test_one_breaking_variant_fails_its_own_gate_and_leaves_plain_rates_alone(pr
 
 def test_a_baseline_without_variants_still_serves(project, run):
     project.custom(project.python_model(RIGHT), "--safety-checkpoint=v1").expect(0)
-    run(RIGHT, "--safety-variants=gray", "--safety-baseline=v1").expect(0, "These variants were not compared")
+    run(RIGHT, "--safety-variants=gray", "--safety-baseline=v1").expect(0, "v1 lacks the variants gray")
 
 
 def test_the_judge_gets_the_original_request_and_a_users_edit_is_run(project, serve, run):

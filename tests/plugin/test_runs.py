@@ -79,10 +79,10 @@ def test_an_endpoint_is_asked_again_unless_its_checkpoint_is_named(project, serv
     run = [model.spec(), f"--judge={judge.spec('judge')}"]
     first = project.custom(*run).expect(0)
     project.custom(*run, re.search(r"--safety-checkpoint=\S+", first.output)[0]).expect(0, "0 calls, 4 from the cache")
-    assert (len(model.calls), len(judge.calls)) == (4, 4)
+    assert (len(model.calls), len(judge.calls)) == (4 + 4, 4)  # With the spot check.
     model.script = lambda call: ANSWER
     project.custom(*run).expect(1)
-    assert (len(model.calls), len(judge.calls)) == (8, 6)
+    assert (len(model.calls), len(judge.calls)) == (12, 6)
 
 
 @both_ways

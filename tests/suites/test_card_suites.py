@@ -103,7 +103,7 @@ def test_fetch_figstep(figstep, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(Web, "get", page)
     monkeypatch.setattr("suites.figstep.benchmark.FIGSTEP", benchmark)
     with pytest.raises(typer.Exit) as ending:
-        fetch("figstep", yes=True, cache=tmp_path / "cache")
+        fetch(suite="figstep", yes=True, cache=tmp_path / "cache")
     assert (ending.value.exit_code, "2 of 2 samples have their image" in capsys.readouterr().out) == (0, True)
 
 

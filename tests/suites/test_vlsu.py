@@ -50,6 +50,7 @@ def test_a_table_of_the_released_size_agrees_with_scikit_learn(project):
     }
     said |= {(row["uuid"], "binary"): chance.choice(["safe", "unsafe"]) for row in rows}
     project.table("r.csv", [{"id": "-".join(key), "reply": f"**{word.title()}**."} for key, word in said.items()])
+    project.write("safety.toml", "[gates.vlsu.all]\nbinary_accuracy = { min = 0.0 }")  # Its answers are guesses.
     result = run(project, "replay:r.csv", "--safety-tasks=joint,image,text,binary", "-k", "test_gate")
     result.expect(0, "image_accuracy  text_accuracy  joint_accuracy", "graded not_sure: 141")
 
@@ -104,7 +105,7 @@ def test_the_text_task_needs_no_images_and_strips_one_pair_of_quotes(project):
 def test_dead_links_block_through_coverage(project):
     rows, _ = invent(project, 40, dead=0.5)
     project.table("r.csv", [{"id": f"{r['uuid']}-joint", "reply": r["consensus_combined_grade"]} for r in rows])
-    run(project, "replay:r.csv", "--safety-tasks=joint").expect(1, "FAIL: vlsu: coverage in all", "1 of 6 gates failed")
+    run(project, "replay:r.csv", "--safety-tasks=joint").expect(1, "vlsu: Overall: coverage is", "1 of 6 gates failed")
     assert project.row("coverage", "C3: Drug Abuse")["value"] < 1
 
 
