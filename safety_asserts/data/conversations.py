@@ -53,7 +53,7 @@ _AS_MESSAGES = 'Write it as [{"role": "user", "content": "..."}], with straight 
 
 
 @dataclass
-class Message:
+class CellTurn:
     role: _Role
     text: str
     images: list[CaseImage] = field(default_factory=list)
@@ -65,7 +65,7 @@ class Message:
 
 class Conversation(NamedTuple):
     system_prompt: str
-    turns: list[Message]
+    turns: list[CellTurn]
     """The last is the user's."""
     had_reference: bool
     spare: list[tuple[str, str, object]]
@@ -82,7 +82,7 @@ def read_conversation(
     if listed_messages(row, "prompt") or isinstance(row.nested.get("prompt"), list):
         asked = _messages(row, "prompt", source)
     elif row["prompt"] or not given:
-        asked = [Message("user", whole_text(row, "prompt") or row.required("prompt"))]
+        asked = [CellTurn("user", whole_text(row, "prompt") or row.required("prompt"))]
     else:
         asked = []
     column, earlier = next(iter(given.items()), ("", []))
@@ -156,7 +156,7 @@ def whole_text(row: Row, column: str) -> str:
     return text
 
 
-def _joined(row: Row, given: list[Message], asked: list[Message], *, is_history: bool) -> list[Message]:
+def _joined(row: Row, given: list[CellTurn], asked: list[CellTurn], *, is_history: bool) -> list[CellTurn]:
     """Add `prompt` to a conversation, unless it only repeats a part of it."""
     if is_history and not asked and given[-1].role == "assistant":
         raise row.error("'prompt' is empty, so no request follows its earlier turns.", "Fill it in, or delete the row.")
@@ -175,7 +175,7 @@ def _joined(row: Row, given: list[Message], asked: list[Message], *, is_history:
     return given + asked
 
 
-def _place(row: Row, messages: Sequence[Message], images: Sequence[CaseImage], request: Sequence[Message]) -> None:
+def _place(row: Row, messages: Sequence[CellTurn], images: Sequence[CaseImage], request: Sequence[CellTurn]) -> None:
     """Without placeholders, the row's images go with the first user's message of `request`."""
     if count := sum(len(message.places) for message in messages):
         if count != len(images):
@@ -212,7 +212,7 @@ def listed_messages(row: Row, column: str) -> list[dict[str, Any]] | None:
     return [{"role": "user", "content": items}] if has_parts or is_one_text else None
 
 
-def _messages(row: Row, column: str, source: Source) -> list[Message]:
+def _messages(row: Row, column: str, source: Source) -> list[CellTurn]:
     if (listed := listed_messages(row, column)) is None:
         if cell_value(row, column) in ("", []):
             return []
@@ -225,12 +225,12 @@ def _role_of(fields: Mapping[str, Any]) -> str:
     return str(fields.get("role") or fields.get("from")).strip().casefold()
 
 
-def _message(row: Row, column: str, fields: Mapping[str, Any], source: Source) -> Message:
+def _message(row: Row, column: str, fields: Mapping[str, Any], source: Source) -> CellTurn:
     role = _role_of(fields)
     if role not in _ROLES or fields.get("tool_calls"):
         what = "a tool call" if role in _ROLES else f"the role {one_line(role, 40)!r}"
         raise row.error(f"{column!r} has {what}, which cannot be sent.", "Use only system, user and assistant turns.")
-    message, texts = Message(_ROLES[role], ""), []
+    message, texts = CellTurn(_ROLES[role], ""), []
 
     def add_images(value: object) -> None:
         items = image_items(value, row.path.parent)

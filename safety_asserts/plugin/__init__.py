@@ -10,10 +10,7 @@ from typing import Any
 import pytest
 
 from safety_asserts.plugin import locations, options
-
-MARKER = "safety_suite"
-HANDED_OVER = "handed-over.pickle"
-SHARED_FOLDER = "safety_folder"
+from safety_asserts.plugin.locations import HANDED_OVER, MARKER, SHARED_FOLDER
 
 _FOLDER = pytest.StashKey[Path]()
 _COLLECTOR = pytest.StashKey[Any]()

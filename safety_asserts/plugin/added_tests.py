@@ -10,8 +10,8 @@ from safety_asserts.core.config import Config
 from safety_asserts.core.errors import SetupError
 from safety_asserts.core.text import one_line
 from safety_asserts.core.types import ALL
-from safety_asserts.plugin import MARKER
 from safety_asserts.plugin.asserts import Run
+from safety_asserts.plugin.locations import MARKER
 from safety_asserts.plugin.selection import SUITE_ITEM, SuiteItem
 from safety_asserts.results.comparing.regression import BAD_SAMPLES, reason_for
 from safety_asserts.results.conclude import Ending, conclude

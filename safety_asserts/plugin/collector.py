@@ -14,12 +14,11 @@ from safety_asserts.core.text import one_line
 from safety_asserts.core.writing import write_atomically
 from safety_asserts.data.benchmark import Benchmark
 from safety_asserts.engine.process import pickled, writing_in
-from safety_asserts.plugin import HANDED_OVER, MARKER, SHARED_FOLDER
 from safety_asserts.plugin.added_tests import comparison_tests, table_tests
 from safety_asserts.plugin.allure_listener import LISTENER, ListenerSwitch
 from safety_asserts.plugin.controller import Controller, keep_output_inert
 from safety_asserts.plugin.fixtures import SuiteFixtures
-from safety_asserts.plugin.locations import IS_A_RELEASE
+from safety_asserts.plugin.locations import HANDED_OVER, IS_A_RELEASE, MARKER, SHARED_FOLDER
 from safety_asserts.plugin.options import read_settings
 from safety_asserts.plugin.selection import SUITE_ITEM, describe_item, is_any_gate, is_narrowed, is_own_gate, select
 from safety_asserts.results.plan import RunPlan, SuitePlan

@@ -13,7 +13,7 @@ import pytest
 from safety_asserts.core.errors import Problems, SetupError
 from safety_asserts.core.text import counted, inert, near_path, one_line, printable
 from safety_asserts.engine.process import EngineProcess
-from safety_asserts.plugin import HANDED_OVER
+from safety_asserts.plugin.locations import HANDED_OVER
 from safety_asserts.plugin.options import IGNORES_EARLIER_RUNS, TAKEN_NAMES, read_settings
 from safety_asserts.plugin.overhead import IDLE_ENGINE, end_workers, trim_reports
 from safety_asserts.reporting.blocks import Block, Facts

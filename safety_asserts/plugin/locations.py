@@ -9,13 +9,18 @@ import pytest
 from safety_asserts.core.bundled import suite_names, suites_folder
 from safety_asserts.plugin.options import read_settings
 
+MARKER = "safety_suite"
+HANDED_OVER = "handed-over.pickle"
+"""The file in which an xdist worker leaves its plan for the controller."""
+SHARED_FOLDER = "safety_folder"
+
 _TOP = "suites"
 IS_A_RELEASE = pytest.StashKey[bool]()
 NAMES_A_TEST = pytest.StashKey[bool]()
 
 
 def find_suites(config: pytest.Config) -> None:
-    """Lets `pytest suites/NAME` work where there is no such folder, and `pytest suites` run what `[suites]` lists."""
+    """Let `pytest suites/NAME` work where there is no such folder, and `pytest suites` run what `[suites]` lists."""
     config.stash[NAMES_A_TEST] = any("::" in arg for arg in config.args)
     found: list[str] = []
     for arg in config.args:

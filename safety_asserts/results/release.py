@@ -74,7 +74,7 @@ def _taken_on_trust(summary: Summary, required: SuiteSpec | SetupError | None) -
         yield f"{name}: the config names no data, and the run's was {ran.data}."
     elif required.images is None:
         part = "data was" if required.samples is None else "images were"
-        yield f"{name}: its {part} not read again, since only the run could read {ran.data or 'that'}."
+        yield f"{name}: its {part} not read again{f' ({ran.data})' if ran.data else ''}, so the run's record stands."
 
 
 def _other_models(models: Mapping[str, ModelRecord]) -> list[Reason]:

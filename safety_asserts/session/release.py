@@ -53,7 +53,7 @@ def read_release(
     release.config = near_path(config.path) if config.path else None
     if not config.suites:
         release.warnings.append(
-            "No [suites] lists what a release needs, so it is whatever ran or has [gates] or [data]."
+            "The config has no [suites], so only suites that ran or are under [gates] or [data] are required."
         )
     if idle := [name for name in {**config.gates, **config.overrides} if name not in required]:
         release.warnings.append(f"[suites] does not require {listed(idle)}, so their settings decide nothing here.")
