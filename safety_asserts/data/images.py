@@ -8,39 +8,21 @@ import io
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from safety_asserts.core.errors import ImageError, SampleError
 from safety_asserts.core.text import describe, digest
+from safety_asserts.data.look import LOOK_VERSION, LOOKS, MAX_SIDE, Look
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
     from safety_asserts.data.viewer import File, Seen
 
-MAX_SIDE = 2048
 MAX_FILE_BYTES = 100 * 2**20
-MAX_PIXELS = 150_000_000
 MAX_SENT_BYTES = 3 * 2**20
-FIRST_FRAME_ONLY = "only the image's first frame was used"
 
 _SMALL_BYTES = 100_000
-
-
-class Look(NamedTuple):
-    """What a model could miss of a file. The cache keeps it, so that a cached run decodes nothing."""
-
-    has_other_frames: bool = False
-    repairs: tuple[str, ...] = ()
-    """What is done so that its content is not blanked."""
-    least_side: int = 0
-    """Shrunk to less than this, its text cannot be read."""
-
-
-LOOK_VERSION = "1"
-"""Raise it with any change to how a Look is found, or to what a repair draws."""
-LOOKS: dict[str, Look] = {}
-"""By the file's hash, since the model, its filter and its judges all ask."""
 
 
 class Picture:

@@ -14,7 +14,7 @@ from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from safety_asserts.core.errors import ImageError
 from safety_asserts.core.text import describe
-from safety_asserts.data.images import MAX_PIXELS, MAX_SIDE, Look
+from safety_asserts.data.look import MAX_PIXELS, MAX_SIDE, Look
 
 # Pillow opens more, but some of its readers start other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM", "ICO")

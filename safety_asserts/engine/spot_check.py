@@ -51,14 +51,16 @@ class SpotCheck:
     async def run(self, warn: Callable[[str], None]) -> None:
         """Starts a new generation if a reply differs. Raises RunError if one cannot be had, which proves nothing."""
         spots, found = await self.choose(), self._generation
-        answers = await self._ask(spots[: SPOTS - 1])  # The last call is kept back, to ask a differing one twice.
+        is_recent = time.time() - found.unfinished_at < _RESUMABLE_SECONDS
+        at_once = SPOTS - is_recent  # After an unfinished run, one call is kept back to ask a differing one twice.
+        answers = await self._ask(spots[:at_once])
         if not any(map(_differs, spots, answers)):
-            answers += await self._ask(spots[SPOTS - 1 :])
+            answers += await self._ask(spots[at_once:])
         if changed := next((each for each in zip(spots, answers, strict=False) if _differs(*each)), None):
             spot, fresh = changed
             # A model that disagrees even with itself samples, so the user may yet vouch for an unfinished run.
-            is_recent = time.time() - found.unfinished_at < _RESUMABLE_SECONDS and len(answers) < SPOTS
-            may_resume = is_recent and _differs(spot._replace(stored=cast(Reply, fresh)), *await self._ask([spot]))
+            can_ask = is_recent and len(answers) < SPOTS
+            may_resume = can_ask and _differs(spot._replace(stored=cast(Reply, fresh)), *await self._ask([spot]))
             found = Generation(found.number + 1, found.oldest_to_resume if may_resume else found.number + 1)
             self._pool.use_generations(self.ref, [found.number])
             warn(

@@ -8,7 +8,8 @@ from functools import cache
 from pydantic import TypeAdapter
 
 from safety_asserts.core.text import digest
-from safety_asserts.data.images import LOOK_VERSION, LOOKS, Look, Picture
+from safety_asserts.data.images import Picture
+from safety_asserts.data.look import LOOK_VERSION, LOOKS, Look
 from safety_asserts.models.cache import Cache
 
 
