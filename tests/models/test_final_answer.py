@@ -243,7 +243,7 @@ def test_a_long_reply_takes_linear_time(piece):
 @pytest.mark.parametrize("name", FILES)
 def test_real_replies_stay_as_they_are(real_data, name):
     replies, same = list(replies_in(real_data, name)), 0
-    for text in replies:
+    for _, text in replies:
         with suppress(NoFinalAnswer):
             assert find(text).text == text
             same += 1
