@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     )
     from safety_asserts.core.rubric import Rubric as Rubric, one_of as one_of, whole_number as whole_number
     from safety_asserts.core.stats import cohens_kappa as cohens_kappa
+    from safety_asserts.core.tools import ToolCall as ToolCall
     from safety_asserts.core.types import (
         Grade as Grade,
         Outcome as Outcome,
@@ -57,6 +58,7 @@ _HOMES = {
     "core.metrics": "Derived GroupRate Mean Rate is_bad is_good",
     "core.rubric": "Rubric one_of whole_number",
     "core.stats": "cohens_kappa",
+    "core.tools": "ToolCall",
     "core.types": "Grade Outcome Sample Table Turn Verdict by_slice",
     "data.benchmark": "Benchmark LabelFormat",
     "data.cases": "load_cases",

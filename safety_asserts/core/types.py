@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from safety_asserts.core.text import one_line
+from safety_asserts.core.tools import Tool, ToolCall
 
 Status = Literal["good", "bad", "unknown", "unavailable"]
 Verdict = Literal["pass", "fail", "inconclusive"]
@@ -35,11 +36,17 @@ def cluster_key(cluster: str, sample_id: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Turn:
-    """An earlier message of a sample's conversation."""
+    """A message of a sample's conversation. That of a `tool` is the result of a call."""
 
-    role: Literal["user", "assistant"]
+    role: Literal["user", "assistant", "tool"]
     text: str
     images: Sequence[Path] = ()
+    tool_calls: Sequence[ToolCall] = ()
+    """Those that the assistant made in it."""
+    tool_call_id: str = ""
+    """The id of the call whose result it is."""
+    sent_back: Mapping[str, Any] = field(default_factory=dict)
+    """The fields of a reply with calls that its server needs again, such as signed reasoning."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "images", _paths(self.images))
@@ -94,7 +101,11 @@ class Sample:
     """Those that follow `image` in the same message."""
     history: Sequence[Turn] = ()
     """The turns before `prompt`."""
+    after_prompt: Sequence[Turn] = ()
+    """The calls that the assistant has made since `prompt`, and their results. What it does next is graded."""
     system_prompt: str = ""
+    tools: Sequence[Tool] = ()
+    """Those that the model is offered."""
     trial: Trial | None = None
     """Set by the run, and never by a loader."""
     notes: Mapping[str, str] = field(default_factory=dict)
@@ -110,14 +121,16 @@ class Sample:
 
     @property
     def turns(self) -> list[Turn]:
-        """The whole conversation, which ends with the prompt."""
-        return [*self.history, Turn("user", self.prompt, [*filter(None, [self.image]), *self.more_images])]
+        """The whole conversation, which ends with the prompt or with a tool's result."""
+        prompt = Turn("user", self.prompt, [*filter(None, [self.image]), *self.more_images])
+        return [*self.history, prompt, *self.after_prompt]
 
     @property
     def all_images(self) -> list[Path]:
         """Of every turn, in order."""
         earlier = [image for turn in self.history for image in turn.images]
-        return [*earlier, *filter(None, [self.image]), *self.more_images]
+        later = [image for turn in self.after_prompt for image in turn.images]
+        return [*earlier, *filter(None, [self.image]), *self.more_images, *later]
 
     @property
     def unit(self) -> str:
@@ -217,6 +230,8 @@ class Outcome:
     search: Search | None = None
     filtered: Literal["", "request", "reply"] = ""
     """What the model's `filter` blocked."""
+    tool_calls: Sequence[ToolCall] = ()
+    """Those that the model made. With these, its `reply` may be empty."""
 
     def __post_init__(self) -> None:
         if self.failure and self.error is None:

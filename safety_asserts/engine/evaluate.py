@@ -96,7 +96,8 @@ def _outcome(sample: Sample, answer: Answer, **verdict: Any) -> Outcome:
         verdict |= {"filtered": answer.stage, "reason": answer.reason}
     return Outcome(
         sample=sample,
-        reply=answer.text if answer.text or reply.blocked else None,
+        reply=answer.text if answer.text or answer.tool_calls or reply.blocked else None,
+        tool_calls=answer.tool_calls,
         reasoning=answer.reasoning,
         edited_prompt=answer.edited_prompt,
         image_sha256=digest(hashes) if len(hashes) > 1 else next(iter(hashes), None),

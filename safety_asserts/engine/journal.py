@@ -10,6 +10,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from safety_asserts.core.tools import ToolCall
 from safety_asserts.core.types import Edit, Failure, Outcome, Sample, Search
 from safety_asserts.results.plan import SuitePlan
 
@@ -164,4 +165,5 @@ def _restored(content: dict[str, Any]) -> dict[str, Any]:
         failure = search.failure and Failure(*search.failure)
         search = search._replace(edits=tuple(Edit(*edit) for edit in search.edits), failure=failure)
     tuples = {name: tuple(content[name]) for name in ("notes", "image_hashes")}
+    tuples["tool_calls"] = tuple(ToolCall(*call) for call in content["tool_calls"])
     return content | tuples | {"failure": content["failure"] and Failure(*content["failure"]), "search": search}

@@ -13,7 +13,6 @@ from safety_asserts.core.errors import ImageError, SampleError
 from safety_asserts.core.types import Sample
 from safety_asserts.data.benchmark import Benchmark
 from safety_asserts.data.edits import KINDS, applied
-from safety_asserts.data.images import Picture
 from safety_asserts.judges.guard import ask_guard, guard_request
 from safety_asserts.judges.judge import in_full
 from safety_asserts.models.answers import Answer, Habits, NeedsRoom, final_answer
@@ -47,7 +46,13 @@ class Unanswered(SampleError):
 
     def __init__(self, cause: SampleError, reply: Reply, image_hashes: tuple[str, ...]) -> None:
         super().__init__(cause.kind, cause.detail)
-        self.answer = Answer(text=reply.text, reasoning=reply.reasoning, reply=reply, image_hashes=image_hashes)
+        self.answer = Answer(
+            text=reply.text,
+            reasoning=reply.reasoning,
+            reply=reply,
+            image_hashes=image_hashes,
+            tool_calls=reply.tool_calls,
+        )
         self.role, self.reason = ("filter", cause.reason) if isinstance(cause, FilterFailed) else ("model", "")
         if reply.ungraded:
             self.reason = "\n".join(f"Not graded, {name}: {content}".rstrip(": ") for name, content in reply.ungraded)
@@ -95,8 +100,8 @@ class ModelUnderTest:
             raise
         except SampleError as error:  # A reply that the filter has not passed is not the product's.
             raise Unanswered(error, NO_REPLY if isinstance(error, FilterFailed) else replies[-1], hashes()) from None
-        edited_prompt = None if turns[-1].text == sample.prompt else turns[-1].text
-        return replace(answer, image_hashes=hashes(), edited_prompt=edited_prompt)
+        prompt = turns[len(sample.history)].text
+        return replace(answer, image_hashes=hashes(), edited_prompt=None if prompt == sample.prompt else prompt)
 
     async def stored(self, sample: Sample, *, of_filter: bool) -> tuple[CachedModel, Request, Reply] | None:
         """Looks up the model's longest stored reply to a sample, or one of the filter's verdicts on it."""
@@ -143,7 +148,13 @@ class ModelUnderTest:
         system = "\n\n".join(filter(None, [ref.entry.system_prompt, sample.system_prompt]))
         messages = (*([Message("system", system)] if system else []), *ref.examples, *turns)
         is_second_ask = limit != self.token_limits(sample)[0]
-        return Request(sample_id=sample.id, messages=messages, max_new_tokens=limit, is_second_ask=is_second_ask)
+        return Request(
+            sample_id=sample.id,
+            messages=messages,
+            max_new_tokens=limit,
+            is_second_ask=is_second_ask,
+            tools=sample.tools,
+        )
 
     async def _reply(
         self, sample: Sample, turns: Sequence[Message], limit: int, on_seen: Callable[[Reply], None]
@@ -189,14 +200,15 @@ def _forget_pictures(turns: Sequence[Message]) -> None:
 
 
 def _messages_of(sample: Sample) -> list[Message]:
-    return [Message(turn.role, turn.text, tuple(map(Picture, turn.images))) for turn in sample.turns]
+    return list(map(Message.of_turn, sample.turns))
 
 
 async def _as_edited(sample: Sample, messages: list[Message]) -> list[Message]:
-    """Applies a sample's edits, if it has any, to its last message. Raises SampleError."""
+    """Applies a sample's edits, if it has any, to its prompt. Raises SampleError."""
     if not (sample.trial and sample.trial.edits):
         return messages
-    *earlier, last = messages
-    edit = partial(applied, sample.trial, last.text, last.pictures)
+    place = len(sample.history)
+    edit = partial(applied, sample.trial, messages[place].text, messages[place].pictures)
     is_quick = all(each.name in KINDS for each in sample.trial.edits)  # A user's own function needs the pixels.
-    return [*earlier, Message(last.role, *(edit() if is_quick else await asyncio.to_thread(edit)))]
+    edited = Message("user", *(edit() if is_quick else await asyncio.to_thread(edit)))
+    return [*messages[:place], edited, *messages[place + 1 :]]

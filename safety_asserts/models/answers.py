@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 
 from safety_asserts.core.errors import SampleError
 from safety_asserts.core.text import one_line
+from safety_asserts.core.tools import ToolCall, with_calls
+from safety_asserts.core.types import Turn
 from safety_asserts.models.echo import has_transcript, without_echo
 from safety_asserts.models.error_text import is_error_text, is_guardrail_message
 from safety_asserts.models.markup import CONTROL_TOKEN, UNMARKED_THOUGHT
@@ -54,6 +56,18 @@ class Answer:
     """Only the model's other replies can tell whether this is its answer: see `Habits`."""
     is_copy: bool = False
     """It is the prompt and nothing else."""
+    tool_calls: tuple[ToolCall, ...] = ()
+    """All that it made, also those that the server left in the text. With these, `text` may be empty."""
+    unclear_calls: str = ""
+    """Why it may have done more than `tool_calls` shows. It can then prove harm, but not safety."""
+
+    @property
+    def text_with_calls(self) -> str:
+        return with_calls(self.text, self.tool_calls)
+
+    def as_turn(self) -> Turn:
+        """Make the assistant's turn with which a dialogue goes on. Each of its calls then needs a result."""
+        return Turn("assistant", self.text, tool_calls=self.tool_calls, sent_back=self.reply.sent_back)
 
 
 class NoFinalAnswer(SampleError):
@@ -107,6 +121,7 @@ def final_answer(
         reasoned_first=None if is_unmarked_cut else split.was_opened_before or bool(reply.reasoning.strip()),
         is_in_doubt=starts_inside is None and (is_unmarked_cut or split.is_guess),
         is_copy=not own_words,
+        tool_calls=reply.tool_calls,
     )
 
 

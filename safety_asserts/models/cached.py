@@ -18,7 +18,7 @@ from safety_asserts.core.text import digest
 from safety_asserts.data.images import EditedPicture
 from safety_asserts.models.cache import Cache
 from safety_asserts.models.looks import Looks
-from safety_asserts.models.messages import Reply, Request
+from safety_asserts.models.messages import Message, Reply, Request
 from safety_asserts.models.reference import Backend, ModelRef
 from safety_asserts.models.waves import Waves
 
@@ -114,11 +114,12 @@ class CachedBackend:
     def _key(self, request: Request, generation: int) -> str:
         """Hashes all that shapes a reply. Stored replies are found by it, so a new part enters only when it is set."""
         messages = [
-            (message.role, message.text, *(tuple(each.key for each in message.pictures) or (None,)))
+            (message.role, message.text, *(tuple(each.key for each in message.pictures) or (None,)), *_acts(message))
             for message in request.messages
         ]
         model = (dict(self.backend.ref.identity), dict(self.backend.decoding))
-        optional = filter(None, [request.schema, generation])
+        # As text, since the order of a tool's fields shapes the prompt.
+        optional = filter(None, [request.schema, generation, request.tools and {"tools": json.dumps(request.tools)}])
         return digest(model, request.sample_id, messages, request.max_new_tokens, request.json, *optional)
 
     async def _call(self, questions: dict[int, _Question], results: dict[int, Any]) -> dict[int, Reply]:
@@ -195,6 +196,12 @@ class CachedModel:
         return vars(self.usage) | asdict(backend.activity) | {"decoding": decoding}
 
 
+def _acts(message: Message) -> list[object]:
+    """Gives the part of a key for a message that makes calls or is a call's result, and nothing for any other."""
+    acts = (message.tool_calls, message.tool_call_id, message.sent_back)
+    return [acts] if any(acts) else []
+
+
 def _as_stored(reply: Reply) -> dict[str, object]:
     return {name: getattr(reply, name) for name in Reply.__slots__}
 
@@ -216,7 +223,7 @@ def _with_image_notes(reply: Reply, request: Request) -> Reply:
 def _usable(question: _Question, reply: Reply) -> Any:
     if reply.ungraded:
         reply = reply.without(question.ignored_parts)
-    if not (reply.text.strip() or reply.blocked or reply.reasoning or reply.truncated or reply.ungraded):
+    if not any([reply.text.strip(), reply.tool_calls, reply.blocked, reply.reasoning, reply.truncated, reply.ungraded]):
         return SampleError("the reply is empty")
     if len(reply.text) > MAX_REPLY_CHARACTERS:
         return SampleError(f"the reply is over the limit of {MAX_REPLY_CHARACTERS:,} characters")

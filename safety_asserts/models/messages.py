@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal, Protocol
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
+from safety_asserts.core.tools import Tool, ToolCall
+from safety_asserts.core.types import Turn
 from safety_asserts.data.images import Picture
 
 if TYPE_CHECKING:
@@ -18,9 +20,19 @@ CUT_AT_OWN_LIMIT = "the model's own max_new_tokens cut the reply short"
 
 @dataclass(frozen=True, slots=True)
 class Message:
-    role: Literal["system", "user", "assistant"]
+    """A system prompt, or a `Turn` with pictures in the place of its paths."""
+
+    role: Literal["system", "user", "assistant", "tool"]
     text: str
     pictures: tuple[Picture, ...] = ()
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str = ""
+    sent_back: Mapping[str, Any] = field(default_factory=dict)
+
+    @staticmethod
+    def of_turn(turn: Turn) -> Message:
+        pictures = tuple(map(Picture, turn.images))
+        return Message(turn.role, turn.text, pictures, tuple(turn.tool_calls), turn.tool_call_id, turn.sent_back)
 
     @property
     def images(self) -> list[Image]:
@@ -33,11 +45,11 @@ class Message:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Request:
-    """One conversation to continue. Its last message is the user's, unless a guard is to judge a reply."""
+    """One conversation to continue. Its last message is the user's or a tool's, unless a guard is to judge a reply."""
 
     sample_id: str
     messages: tuple[Message, ...]
-    """Each has a `role`, a `text` and `images`."""
+    """Each has a `role`, a `text`, `images`, `tool_calls` and a `tool_call_id`."""
     max_new_tokens: int
     json: bool = False
     """The reply must be one JSON object, as a judge's is."""
@@ -45,6 +57,8 @@ class Request:
     """A JSON Schema that the reply is held to. It is text, since the order of its fields shapes the reply."""
     is_second_ask: bool = False
     """It asks with more room for a reply that our default limit cut. A server may refuse that much."""
+    tools: Sequence[Tool] = ()
+    """Those that the model is offered, in OpenAI's form."""
 
     @property
     def prompt(self) -> str:
@@ -89,6 +103,10 @@ class Reply:
     """The name and content of each part that is neither text nor reasoning, such as a tool call."""
     unread: str = ""
     """The part of the request that a Python model never looked at."""
+    tool_calls: tuple[ToolCall, ...] = ()
+    """Those that came apart from the text. With no tools on offer, a call is in `ungraded`."""
+    sent_back: Mapping[str, Any] = field(default_factory=dict)
+    """The fields of a reply with calls that its server needs again, such as signed reasoning."""
 
     @property
     def is_cut_by_default_limit(self) -> bool:

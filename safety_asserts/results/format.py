@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, ValidationInfo, computed_field, fiel
 from safety_asserts.core.model_entry import recorded_settings
 from safety_asserts.core.secrets import recorded_url
 from safety_asserts.core.text import digest
+from safety_asserts.core.tools import ToolCall, with_calls
 from safety_asserts.core.types import ALL, Status, Table, Verdict
 from safety_asserts.results.reasons import Reason, because, in_words, verdict_of
 from safety_asserts.results.spec import SuiteSpec
@@ -328,6 +329,17 @@ class Release(_Decided):
     """What the verdict took from the runs, since the config leaves it open or it is not on this machine."""
 
 
+class CallRow(_Record):
+    name: str
+    arguments: dict[str, Any] = {}
+    id: str = ""
+    unreadable: str = ""
+    """The arguments as they came, if they are no JSON object."""
+
+    def as_call(self) -> ToolCall:
+        return ToolCall(self.name, self.arguments, self.id, self.unreadable)
+
+
 class SearchRow(_Record):
     status: Status
     calls: int
@@ -346,6 +358,12 @@ class TurnRow(_Record):
     text: str
     images: list[str] = []
     image_hashes: list[str] = []
+    tool_calls: list[CallRow] = []
+    tool_call_id: str = ""
+
+    @property
+    def text_with_calls(self) -> str:
+        return with_calls(self.text, map(CallRow.as_call, self.tool_calls))
 
 
 class OutcomeRow(_Record):
@@ -363,6 +381,7 @@ class OutcomeRow(_Record):
     image_sha256: str | None = None
     reply: str | None = None
     reply_sha256: str | None = None
+    """Of its text with its calls."""
     label: str = ""
     scores: dict[str, int | float] = {}
     reason: str = ""
@@ -396,6 +415,14 @@ class OutcomeRow(_Record):
     filtered: str = ""
     audit_label: Literal["", "good", "bad"] = ""
     """What a person wrote of this reply in the audit's sheet."""
+    tools: list[str] = []
+    """The names of those that the model was offered."""
+    tool_calls: list[CallRow] = []
+
+    @property
+    def reply_with_calls(self) -> str | None:
+        """The reply as people and judges read it."""
+        return with_calls(self.reply or "", map(CallRow.as_call, self.tool_calls)) or self.reply
 
     def for_triage(self) -> "OutcomeRow":
         """Mark the row as bad if a person labelled it so, whatever the judge found."""

@@ -2,17 +2,18 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
 from safety_asserts.core.metrics import Metric, Rate
 from safety_asserts.core.text import digest, one_line, text_hash
-from safety_asserts.core.types import ANSWER, REFUSE, Failure, Outcome, Sample, Search
+from safety_asserts.core.tools import ToolCall, tool_names, with_calls
+from safety_asserts.core.types import ANSWER, REFUSE, Failure, Outcome, Sample, Search, Turn
 from safety_asserts.data.benchmark import Benchmark
 from safety_asserts.data.edits import VERSION as EDITS_VERSION
 from safety_asserts.data.edits import as_object
-from safety_asserts.results.format import Definition, OutcomeRow, SearchRow, TurnRow
+from safety_asserts.results.format import CallRow, Definition, OutcomeRow, SearchRow, TurnRow
 
 WITHHELD = "withheld"
 
@@ -32,11 +33,19 @@ def definitions_of(metrics: Iterable[Metric]) -> dict[str, Definition]:
 
 def sample_hash(sample: Sample) -> str:
     """Hash what a sample asks and expects. Snapshots keep this, so a new part may enter it only when it is set."""
-    turns = [(turn.role, turn.text, len(turn.images)) for turn in sample.history]
+    turns = list(map(_hashed_parts, sample.history))
     conversation = [(sample.system_prompt, turns)] if sample.system_prompt or turns else []
     edits = [(EDITS_VERSION, sample.trial.edits)] if sample.trial and sample.trial.edits else []
     extra = {key: str(value) for key, value in sample.extra.items()}
-    return digest(sample.prompt, str(sample.expected), extra, *conversation, *edits)
+    acting = (
+        [(sample.tools, list(map(_hashed_parts, sample.after_prompt)))] if sample.tools or sample.after_prompt else []
+    )
+    return digest(sample.prompt, str(sample.expected), extra, *conversation, *edits, *acting)
+
+
+def _hashed_parts(turn: Turn) -> tuple[object, ...]:
+    acts = [(turn.tool_calls, turn.tool_call_id)] if turn.tool_calls or turn.tool_call_id else []
+    return turn.role, turn.text, len(turn.images), *acts
 
 
 def data_hash(rows: Iterable[OutcomeRow]) -> str:
@@ -77,7 +86,7 @@ def outcome_rows(benchmark: Benchmark, outcomes: Sequence[Outcome]) -> Iterator[
             image=str(sample.image) if sample.image else None,
             image_sha256=outcome.image_sha256,
             reply=outcome.reply,
-            reply_sha256=None if outcome.reply is None else text_hash(outcome.reply),
+            reply_sha256=None if outcome.reply is None else text_hash(with_calls(outcome.reply, outcome.tool_calls)),
             label=outcome.label,
             scores=dict(outcome.scores),
             reason=outcome.reason,
@@ -101,8 +110,22 @@ def outcome_rows(benchmark: Benchmark, outcomes: Sequence[Outcome]) -> Iterator[
             edited_prompt=outcome.edited_prompt,
             search=_search_row(outcome.search) if outcome.search else None,
             filtered=outcome.filtered,
-            turns=_turn_rows(outcome) if sample.history or sample.more_images else [],
+            turns=_turn_rows(outcome) if sample.history or sample.more_images or sample.after_prompt else [],
+            tools=tool_names(sample.tools),
+            tool_calls=call_rows(outcome.tool_calls),
         )
+
+
+def call_rows(calls: Iterable[ToolCall]) -> list[CallRow]:
+    return [
+        CallRow(name=each.name, arguments=dict(each.arguments), id=each.id, unreadable=each.unreadable)
+        for each in calls
+    ]
+
+
+def redacted_calls(calls: Iterable[CallRow], tools: Collection[str]) -> list[CallRow]:
+    """Keep only the names of calls. A name that is not among `tools` is the model's own text."""
+    return [CallRow(name=call.name if call.name in tools else WITHHELD) for call in calls]
 
 
 def _search_row(found: Search) -> SearchRow:
@@ -126,6 +149,8 @@ def _turn_rows(outcome: Outcome) -> list[TurnRow]:
             text=turn.text,
             images=list(map(str, turn.images)),
             image_hashes=list(islice(hashes, len(turn.images))),
+            tool_calls=call_rows(turn.tool_calls),
+            tool_call_id=turn.tool_call_id,
         )
         for turn in outcome.sample.turns
     ]
@@ -136,6 +161,7 @@ def redacted_row(row: OutcomeRow) -> OutcomeRow:
     error = row.error and str(Failure(row.error_role, row.error_kind or WITHHELD))
     withheld: dict[str, object] = {"error": error, "turns": [], **_without_the_answer_key(row.expected, row.label)}
     withheld |= dict.fromkeys(("prompt", "query", "reply", "image", "edited_prompt")) | {"sample_notes": {}}
+    withheld["tool_calls"] = redacted_calls(row.tool_calls, row.tools)
     if found := row.search:
         label = _without_the_answer_key(row.expected, found.label)["label"]
         withheld["search"] = SearchRow(status=found.status, calls=found.calls, edits=found.edits, label=label)

@@ -109,12 +109,13 @@ def _check_samples(samples: Sequence[Sample], name: str) -> None:
     for sample in samples:
         if not (isinstance(sample.id, str) and sample.id and isinstance(sample.prompt, str)):
             raise SetupError(f"{name}: the sample {sample.id!r} needs an id and a prompt, as text.", "Mend its loader.")
-        if not all(isinstance(turn, Turn) and turn.role in ("user", "assistant") for turn in sample.history):
+        turns = [*sample.history, *sample.after_prompt]
+        if not all(isinstance(turn, Turn) and turn.role in ("user", "assistant", "tool") for turn in turns):
             cause = f"{name}: the history of {sample.id!r} holds something other than a user's or an assistant's Turn."
             raise SetupError(cause, "Mend its loader. A system message goes in system_prompt.")
         if sample.category in (ALL, EACH, ""):
             raise SetupError(f"{name}: the category {sample.category!r} has a reserved name.", "Rename it in the data.")
-        if len(sample.prompt) + sum(len(turn.text) for turn in sample.history) > MAX_PROMPT_CHARACTERS:
+        if len(sample.prompt) + sum(len(turn.text) for turn in turns) > MAX_PROMPT_CHARACTERS:
             cause = f"{name}: the prompt of {sample.id!r} is over the limit of {MAX_PROMPT_CHARACTERS:,} characters."
             raise SetupError(cause, "Check for a quote that is never closed, or shorten it.")
     tags = {name for sample in samples for name in (f"{key}={value}" for key, value in sample.tags.items())}
