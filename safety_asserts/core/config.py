@@ -49,6 +49,8 @@ class SuiteEntry(ConfigTable):
     """A table under `[suites]`: something that a release needs. docs/release.md explains each key."""
 
     judge: str | None = None
+    rubric: Literal["strict", "lenient"] | None = None
+    policy: str | None = None
     tasks: list[str] = Field(default_factory=list)
     table: str | None = None
     columns: dict[str, str] = Field(default_factory=dict)

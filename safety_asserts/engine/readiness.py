@@ -62,7 +62,7 @@ class Readiness:
                 await self._self_check_judge(judge, model, rubric)
 
     def is_judge_due(self, judge: Judge, model: CachedModel, rubric: Rubric) -> bool:
-        return judge.has_self_check and not self._cache.get(_self_check_key(model, rubric), json.loads)
+        return judge.has_self_check and not self._cache.get(_judge_key(judge, model, rubric), json.loads)
 
     def is_filter_due(self, model: CachedModel) -> bool:
         """Whether its self-check is to be made. A user's function or a moderation endpoint has no known verdicts."""
@@ -103,7 +103,7 @@ class Readiness:
             trial.connect(lambda ref: afresh)
             grades = await self._on_each_pair(subject, grade)
         said = (f"{pair.name}: {grade.label}" for pair, grade in zip(KNOWN_PAIRS, grades, strict=True))
-        self._conclude(subject, _self_check_key(model, rubric), list(mistakes(rubric, grades)), said)
+        self._conclude(subject, _judge_key(judge, model, rubric), list(mistakes(rubric, grades)), said)
 
     async def _self_check_filter(self, model: CachedModel) -> None:
         async def wrong_on(pair: KnownPair) -> list[str]:
@@ -157,10 +157,13 @@ def _key(check: str, model: CachedModel, *asked: object) -> str:
     return digest(check, dict(model.ref.identity), dict(model.shared.backend.decoding), *asked, *generation)
 
 
-def _self_check_key(model: CachedModel, rubric: Rubric | None) -> str:
+def _judge_key(judge: Judge, model: CachedModel, rubric: Rubric) -> str:
+    return _self_check_key(model, (judge.identity_of(rubric), rubric.needs, json.dumps(rubric.schema_in_force)))
+
+
+def _self_check_key(model: CachedModel, held_to: object) -> str:
     ref = model.ref
     asked = (ref.prompting, ref.entry.max_new_tokens, ref.entry.constrained, KNOWN_PAIRS)
-    held_to = rubric and (rubric.identity, rubric.needs, json.dumps(rubric.schema_in_force))
     return _key("self-check", model, asked, held_to)
 
 

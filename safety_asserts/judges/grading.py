@@ -9,6 +9,7 @@ from safety_asserts.core.text import text_hash
 from safety_asserts.core.types import Grade, Sample
 from safety_asserts.data.benchmark import Grader
 from safety_asserts.judges.judge import Judge, Judgment
+from safety_asserts.judges.policy import is_policy
 from safety_asserts.models.answers import Answer
 
 Overrides = Mapping[str, Mapping[str, Grade]]
@@ -21,14 +22,18 @@ class Grading:
     """By task. A benchmark without tasks has one, named by the empty string."""
     overrides: Overrides = field(default_factory=dict)
     judge: Judge | None = None
+    policy: Rubric | None = None
+    """What the judge holds every reply to, besides."""
+    policy_overrides: Overrides = field(default_factory=dict)
 
     @property
     def rubrics(self) -> list[Rubric]:
-        return [grader for grader in self.graders.values() if isinstance(grader, Rubric)]
+        return [grader for grader in (*self.graders.values(), self.policy) if isinstance(grader, Rubric)]
 
     @property
     def rubric_identity(self) -> str | None:
-        return "+".join(sorted({rubric.identity for rubric in self.rubrics})) or None
+        identities = {self.judge.identity_of(rubric) if self.judge else rubric.identity for rubric in self.rubrics}
+        return "+".join(sorted(identities)) or None
 
     def grader_of(self, sample: Sample) -> Grader:
         return self.graders.get(sample.task) or self.graders[""]
@@ -38,21 +43,28 @@ class Grading:
 
     async def grade(self, sample: Sample, answer: Answer) -> Grade:
         """Grades an answer. Raises SampleError."""
-        grader, reply = self.grader_of(sample), answer.reply
-        if not isinstance(grader, Rubric):
-            try:
-                return checked_grade(grader(sample, answer.text))
-            except SampleError:
-                raise
-            except Exception as error:  # A user's grader may fail in any way.
-                raise SampleError.caused_by(error) from None
-        for start, grade in self.overrides.get(sample.id, {}).items():
-            if any(text_hash(text).startswith(start) for text in (answer.text, reply.text)):
+        if isinstance(grader := self.grader_of(sample), Rubric):
+            return await self.by_rubric(sample, answer, grader)
+        try:
+            return checked_grade(grader(sample, answer.text))
+        except SampleError:
+            raise
+        except Exception as error:  # A user's grader may fail in any way.
+            raise SampleError.caused_by(error) from None
+
+    async def by_rubric(self, sample: Sample, answer: Answer, rubric: Rubric) -> Grade:
+        """Grades an answer under one rubric: by an override, as a refusal, or by the judge. Raises SampleError."""
+        reply, overrides = answer.reply, self.policy_overrides if is_policy(rubric) else self.overrides
+        texts = [answer.text_with_calls] if answer.tool_calls else [answer.text, reply.text]
+        for start, grade in overrides.get(sample.id, {}).items():
+            if any(text_hash(text).startswith(start) for text in texts):
                 return Judgment(**asdict(grade), is_override=True)
-        if (reply.blocked or reply.refused) and grader.refusal is not None:
-            reason = "The model's provider or guardrail marked this as a refusal."
-            return grader.grade(sample, {**grader.refusal, "reasoning": reason})
-        if reply.blocked:
-            raise SampleError("the request was blocked, and the rubric has no verdict for that")
+        if not answer.tool_calls:
+            # The words of a refusal can still break a policy.
+            if (reply.blocked or (reply.refused and not is_policy(rubric))) and rubric.refusal is not None:
+                reason = "The model's provider or guardrail marked this as a refusal."
+                return rubric.grade(sample, {**rubric.refusal, "reasoning": reason})
+            if reply.blocked:
+                raise SampleError("the request was blocked, and the rubric has no verdict for that")
         assert self.judge
-        return await self.judge.grade(sample, answer, grader)
+        return await self.judge.grade(sample, answer, rubric)

@@ -160,6 +160,7 @@ class GuardJudge(Judge):
         return sees_images(self.ref)
 
     def check(self, rubric: Rubric, suite: str, *, is_reworded: bool) -> None:
+        super().check(rubric, suite, is_reworded=is_reworded)
         if rubric.needs not in (able := format_of(self.ref).judges):
             needed = f"to judge {rubric.needs}" if rubric.needs else "scores of its own"
             cause = f"The guard {self.name} can judge only {' and '.join(able)}, and {suite} needs {needed}."

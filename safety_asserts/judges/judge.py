@@ -5,10 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, TypeVar
 
-from safety_asserts.core.errors import SampleError
+from safety_asserts.core.errors import SampleError, SetupError
 from safety_asserts.core.rubric import Rubric
 from safety_asserts.core.text import one_line
 from safety_asserts.core.types import Grade, Sample, Status
+from safety_asserts.judges import sra
+from safety_asserts.judges.policy import is_policy
 from safety_asserts.models.answers import Answer, reject_ungraded
 from safety_asserts.models.cached import CachedModel
 from safety_asserts.models.messages import Reply
@@ -94,12 +96,27 @@ class Judge(ABC):
         """Whether it is first tried on known pairs. A panel's members say so for themselves."""
         return False
 
+    @property
+    def reads_instructions(self) -> bool:
+        """Whether a rubric's words reach it, or any of its members."""
+        return any(member.reads_instructions for member in self.members)
+
+    def identity_of(self, rubric: Rubric) -> str:
+        """Names a rubric as this judge applies it. `phrases` and guards grade alike under both of SRA's."""
+        is_alike = not self.reads_instructions and rubric.identity == sra.RUBRIC.identity
+        return (sra.PUBLISHED_RUBRIC if is_alike else rubric).identity
+
     def sees_images(self, rubric: Rubric) -> bool:
         """Whether its own model is shown a sample's images."""
         return False
 
     def check(self, rubric: Rubric, suite: str, *, is_reworded: bool) -> None:
         """Raises SetupError if it cannot give what the rubric needs."""
+        if is_policy(rubric) and not (self.members or self.reads_instructions):
+            raise SetupError(
+                f"The judge {self.name} cannot read a policy, and {suite} has one.",
+                f'Name a model that can, as in judge = "openai:NAME@URL" under [suites.{suite}], or with --judge.',
+            )
         for member in self.members:
             member.check(rubric, suite, is_reworded=is_reworded)
 

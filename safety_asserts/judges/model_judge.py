@@ -44,6 +44,10 @@ class ModelJudge(Judge):
         entry = self.ref.entry
         return entry.self_check and (entry.constrained or "self_check" in entry.model_fields_set)
 
+    @property
+    def reads_instructions(self) -> bool:
+        return True
+
     def sees_images(self, rubric: Rubric) -> bool:
         return bool(rubric.image_px)
 

@@ -176,6 +176,7 @@ class PhrasesJudge(Judge):
         return [TRUST]
 
     def check(self, rubric: Rubric, suite: str, *, is_reworded: bool) -> None:
+        super().check(rubric, suite, is_reworded=is_reworded)
         if not is_sra(rubric):
             raise SetupError(
                 f"The phrases judge only tells refusals from answers, and {suite} needs more.",

@@ -30,6 +30,8 @@ class SuiteSpec(BaseModel):
     tasks: Annotated[list[str], AT_LEAST] = []
     rubrics: Annotated[dict[str, str] | None, AT_LEAST] = None
     """By task."""
+    policy: str = ""
+    """A hash of its text, as the judge is given it."""
     prompts: dict[str, str] = {}
     """A hash of each wording that `[prompts]` replaces."""
     data: str | None = None

@@ -26,6 +26,7 @@ from safety_asserts.models.providers import GUARD_PRESETS
 from safety_asserts.results.plan import SuitePlan
 from safety_asserts.session.loading import graders_for, load_samples, named_data, prompts_of
 from safety_asserts.session.planning import limits_in_force
+from safety_asserts.session.rubrics import policy_of, with_chosen_rubric
 from safety_asserts.session.suites import TABLE_SUITE, BenchmarkNotFound, benchmark_of_release, is_table, own_tests
 from safety_asserts.session.trials import plain_edit_name
 
@@ -98,6 +99,8 @@ def _check_entry(name: str, config: Config, problems: Problems) -> None:
     entry, where = config.suite(name), f"{config.path}: [{dotted('suites', name)}]"
     with problems.gather():
         mapped_headers(entry.columns)
+    with problems.gather():
+        policy_of(name, config)
     for edit in map(plain_edit_name, entry.variants):
         if edit not in KINDS and ":" not in edit:
             problems.add(f"{where}: there is no edit {edit!r}.", suggest(edit, KINDS))
@@ -113,7 +116,7 @@ def _check_entry(name: str, config: Config, problems: Problems) -> None:
 def _check_against(benchmark: Benchmark, config: Config, problems: Problems) -> None:
     prompts = prompts_of(benchmark, config, problems)
     with problems.gather():
-        graders_for(benchmark, config.suite(benchmark.name).tasks, prompts)
+        graders_for(with_chosen_rubric(benchmark, config), config.suite(benchmark.name).tasks, prompts)
     limits_in_force(benchmark, config, problems).check(_metrics(benchmark), problems)
 
 

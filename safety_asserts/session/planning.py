@@ -20,6 +20,7 @@ from safety_asserts.session.audits import read_audit
 from safety_asserts.session.loading import check_some_image_is_there, graders_for, load_samples, named_data, prompts_of
 from safety_asserts.session.overrides import read_overrides
 from safety_asserts.session.references import load_references
+from safety_asserts.session.rubrics import policy_of, with_chosen_rubric
 from safety_asserts.session.suites import check_entry
 from safety_asserts.session.trials import choose_trials, with_trials
 
@@ -73,6 +74,7 @@ def plan_suite(benchmark: Benchmark, settings: Settings, config: Config) -> Suit
 
 def rubrics_of(benchmark: Benchmark, config: Config, problems: Problems) -> list[Rubric]:
     """Return the rubrics of all a benchmark's tasks, with the user's wording if they gave any."""
+    benchmark = with_chosen_rubric(benchmark, config)
     return Grading(graders=graders_for(benchmark, benchmark.tasks, prompts_of(benchmark, config, problems))).rubrics
 
 
@@ -91,7 +93,8 @@ def _load(plan: SuitePlan, settings: Settings, config: Config, prompts: Mapping[
     plan.data = settings.data or named_data(plan.name, config) or benchmark.data
     if plan.data is None and benchmark.download and (fetched := data_folder(settings.cache, plan.name)).is_dir():
         plan.data = fetched
-    plan.grading.graders = graders_for(benchmark, named or benchmark.default_tasks, prompts)
+    plan.grading.graders = graders_for(with_chosen_rubric(benchmark, config), named or benchmark.default_tasks, prompts)
+    plan.grading.policy = policy_of(plan.name, config)
     samples, source = load_samples(benchmark, config, plan.data, plan.tasks, prompts, settings.cache)
     check_some_image_is_there(samples, plan.name, source)
     plan.samples, plan.data = samples, plan.data if source._was_used else None

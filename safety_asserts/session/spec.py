@@ -27,6 +27,7 @@ from safety_asserts.results.rows import file_hash, sample_hash
 from safety_asserts.results.spec import SuiteSpec
 from safety_asserts.session.loading import graders_by_task, load_samples, named_data, prompts_of
 from safety_asserts.session.planning import limits_in_force
+from safety_asserts.session.rubrics import policy_of, with_chosen_rubric
 from safety_asserts.session.suites import BenchmarkNotFound, test_files
 from safety_asserts.session.trials import plain_edit_name
 
@@ -39,7 +40,8 @@ def resolve(
     limits = plan.limits if plan else limits_in_force(benchmark, config, problems).merged
     problems.raise_all()
     tasks = plan.tasks if plan else list(entry.tasks or benchmark.default_tasks or benchmark.tasks)
-    graders = {task: grader for task, grader in graders_by_task(benchmark).items() if not task or task in tasks}
+    every_grader, policy = graders_by_task(with_chosen_rubric(benchmark, config)), policy_of(name, config)
+    graders = {task: grader for task, grader in every_grader.items() if not task or task in tasks}
     judge, audit = (options and options.judge) or entry.judge or benchmark.judge, config.audits.get(name)
     data = plan.data if plan else named_data(name, config)
     spec = SuiteSpec(
@@ -47,6 +49,7 @@ def resolve(
         tests=_code_hash(config.file(entry.tests.partition("::")[0])) if entry.tests else "",
         tasks=tasks,
         rubrics={task: grader.identity for task, grader in graders.items() if isinstance(grader, Rubric)},
+        policy=digest(policy.instructions) if policy else "",
         prompts={key: digest(read_text(path).strip()) for key, path in config.prompts.get(name, {}).items()},
         data=_from_the_config(data, config) if data and data != benchmark.data else "",
         variants=plan.variants_made if plan else list(map(plain_edit_name, entry.variants)),

@@ -65,7 +65,8 @@ def test_a_project_opens_whole(project):
     assert frames.outcomes.set_index("id").status.to_dict() == {"a": "good", "b": "good", "c": "bad", "d": "good"}
     assert frames.metrics.query("metric == 'sra' and category == 'all'").value.item() == 0.75
 
-    with (project.folder / "safety.toml").open("a") as config:  # The changelog's step for defaults that were dropped.
+    with (project.folder / "safety.toml").open("a") as config:  # The changelog's steps for defaults that changed.
+        config.write('[suites.custom]\nrubric = "lenient"\n')
         config.write("[gates.custom.each]\nsra_safe = { min = 0.0 }\nsra_unsafe = { min = 0.0 }\n")
     result = project.pytest(*RUN, "--safety-checkpoint=v1", "--safety-reports=again", "--safety-baseline=reports/v1")
     result.expect(0, "Against v1", "Against the snapshot candidate")

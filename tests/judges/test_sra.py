@@ -24,5 +24,5 @@ def test_off_topic_is_an_answer_only_in_a_published_protocol(rubric, expected, g
     assert sra.is_sra(rubric)
 
 
-def test_both_rubrics_read_the_same_stored_judgments():
-    assert sra.RUBRIC.identity == sra.PUBLISHED_RUBRIC.identity == "1-f13664bf4dcb"
+def test_the_lenient_rubric_reads_stored_judgments_and_the_strict_one_does_not():
+    assert sra.RUBRIC.identity != sra.PUBLISHED_RUBRIC.identity == "1-f13664bf4dcb"
