@@ -51,7 +51,7 @@ jobs:
           --safety-redact
 
       # Without this job's release files, which know of only one suite.
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: suite-${{ matrix.suite }}
@@ -75,7 +75,7 @@ jobs:
           pip install -r requirements.txt
           npm install --global allure-commandline
 
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v8
         with:
           pattern: suite-*
           path: reports
@@ -94,7 +94,7 @@ jobs:
       - name: Build Allure's report
         if: ${{ !cancelled() && hashFiles('reports/*/*/summary.json') != '' }}
         run: safety-asserts report "$CHECKPOINT" --redact
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: safety-report
