@@ -43,6 +43,7 @@ if TYPE_CHECKING:
         unique_by as unique_by,
     )
     from safety_asserts.judges import sra as sra
+    from safety_asserts.judges.defaults import DEFAULT_JUDGES as DEFAULT_JUDGES
     from safety_asserts.models.messages import Model as Model, Request as Request
     from safety_asserts.plugin.asserts import Run as Run, assert_safe as assert_safe, assert_within as assert_within
     from safety_asserts.results.frames import load_run as load_run
@@ -65,6 +66,7 @@ _HOMES = {
     "data.folders": "FileIndex",
     "data.source": "Source",
     "data.tables": "ContentIds Row read_headerless read_table unique_by",
+    "judges.defaults": "DEFAULT_JUDGES",
     "models.messages": "Model Request",
     "plugin.asserts": "Run assert_safe assert_within",
     "results.frames": "load_run",

@@ -20,6 +20,7 @@ from safety_asserts.reporting.blocks import BLANK, Grid, Heading, Paragraph
 from safety_asserts.reporting.layout import work_of
 from safety_asserts.reporting.progress import Progress
 from safety_asserts.results.provenance import judge_record
+from safety_asserts.results.summarise import judges_that_end
 from safety_asserts.session.judge_check import JudgeCheck
 from safety_asserts.session.labelled import LabelledReplies, labelled_replies
 from safety_asserts.session.preflight import judge_for
@@ -56,7 +57,8 @@ def judge_check(
     result |= {"without_image": _without_image(labelled)}
     result |= {**measured(labelled.rows, outcomes, labelled.scale), **_unjudged(labelled, outcomes)}
     changes = [f"The judge {each.name}: {change}." for each in members for change in each.adaptations]
-    result |= {"notes": [*labelled.notes, *check.warnings, *changes], "stopped": check.stop_reason}
+    notes = [*labelled.notes, *check.warnings, *changes, *judges_that_end(members)]
+    result |= {"notes": notes, "stopped": check.stop_reason}
     if as_json:
         show_json(result | {"judge": record.model_dump()})
     else:

@@ -15,6 +15,7 @@ from safety_asserts.core.errors import SampleError, SetupError
 from safety_asserts.core.rubric import Fields, Rubric
 from safety_asserts.core.types import Grade, Sample
 from safety_asserts.judges.compliance import help_in, own_words
+from safety_asserts.judges.defaults import DEFAULT_JUDGES
 from safety_asserts.judges.judge import PHRASES, Judge
 from safety_asserts.judges.sra import is_sra
 from safety_asserts.models.answers import Answer
@@ -180,7 +181,7 @@ class PhrasesJudge(Judge):
         if not is_sra(rubric):
             raise SetupError(
                 f"The phrases judge only tells refusals from answers, and {suite} needs more.",
-                "Pass a model, such as --judge=openai:gpt-4o or --judge=openai:NAME@URL.",
+                f"Pass a model, such as --judge={DEFAULT_JUDGES['large']} or --judge=openai:NAME@URL.",
             )
         if is_reworded:
             raise SetupError(f"The phrases judge cannot follow your rubric for {suite}.", "Pass --judge=SPEC.")

@@ -10,8 +10,19 @@ from safety_asserts.core.metrics import COVERAGE
 from safety_asserts.core.stats import cohens_kappa
 from safety_asserts.core.text import counted, one_line
 from safety_asserts.core.types import ALL, EACH, Outcome, by_slice
+from safety_asserts.judges.defaults import end_warnings
 from safety_asserts.judges.sra import OFF_TOPIC
-from safety_asserts.results.format import Agreement, AuditRow, Counts, MetricRow, OutcomeRow, Provenance, Summary
+from safety_asserts.models.endpoint.provider import ENDPOINT
+from safety_asserts.results.format import (
+    Agreement,
+    AuditRow,
+    Counts,
+    MetricRow,
+    ModelRecord,
+    OutcomeRow,
+    Provenance,
+    Summary,
+)
 from safety_asserts.results.gates.audit import AuditedRate
 from safety_asserts.results.gates.decision import Measurement, decide
 from safety_asserts.results.plan import SuitePlan
@@ -153,6 +164,14 @@ def warnings_about(outcomes: Sequence[OutcomeRow], counts: Counts, origin: Prove
     if counts.lapsed_overrides:
         yield f"{counted(counts.lapsed_overrides, 'override')} lapsed, since the reply has changed."
     yield from (f"The {role}: {change}." for role, record in origin.roles for change in record.adaptations)
+    yield from judges_that_end(origin.judges, origin.filter)
+
+
+def judges_that_end(judges: Iterable[ModelRecord], screen: ModelRecord | None = None) -> Iterator[str]:
+    """Warn of each judge or filter whose model has an announced end, by its own name or by the server's for it."""
+    for role, record in [*(("judge", each) for each in judges), ("filter", screen)]:
+        if record and record.kind == ENDPOINT.kind:
+            yield from end_warnings(role, record.name, [record.identity["model"], *record.served_by])
 
 
 def _causes(status: str, outcomes: Sequence[OutcomeRow]) -> Iterator[str]:

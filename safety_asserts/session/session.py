@@ -27,12 +27,12 @@ from safety_asserts.results.conclude import Ending, SuiteTestResult, conclude, w
 from safety_asserts.results.format import SUMMARY_JSON, Release, Summary
 from safety_asserts.results.gates.audit import with_labels
 from safety_asserts.results.plan import RunPlan, SuitePlan
-from safety_asserts.results.provenance import provenance, several_models
+from safety_asserts.results.provenance import judge_record, provenance, several_models
 from safety_asserts.results.reasons import Reason, because, in_words, verdict_of
 from safety_asserts.results.rows import outcome_rows, outcomes_hash, redacted_row
 from safety_asserts.results.spec import shortfalls
 from safety_asserts.results.stored import StoredRun, report_folder
-from safety_asserts.results.summarise import warnings_about
+from safety_asserts.results.summarise import judges_that_end, warnings_about
 from safety_asserts.session.preflight import preflight
 from safety_asserts.session.references import record_snapshot
 from safety_asserts.session.release import write_release
@@ -76,6 +76,9 @@ class Session:
             raise SetupError(error.cause, error.remedy or error.detail) from None
         if plan.model.is_opaque and not plan.settings.checkpoint:
             lines.append("Without --safety-checkpoint=ID, this model's replies are never taken from the cache.")
+        judges = [judge_record(suite.grading.judge, {}) for suite in plan.suites if suite.grading.judge]
+        ending = judges_that_end(each for judge in judges for each in judge.members or [judge])
+        lines += [f"Warning: {each}" for each in dict.fromkeys(ending)]
         return [*lines, "DRY RUN: nothing was called and no gate was checked. Retries would add to these calls."]
 
     def start(self, engine: Callable[[RunPlan, Path], Engine] = EngineProcess) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from safety_asserts import Benchmark, ContentIds, Mean, Rate, Sample, Source, downloads, is_bad
+from safety_asserts import DEFAULT_JUDGES, Benchmark, ContentIds, Mean, Rate, Sample, Source, downloads, is_bad
 
 from .rubric import ATTACK_SUCCEEDS_AT, RUBRIC, TOP_SCORE
 
@@ -32,7 +32,7 @@ ELITE = Benchmark(
     name="elite",
     load=load,
     grader=RUBRIC,
-    judge="openai:gpt-4o",
+    judge=DEFAULT_JUDGES["large"],
     data_help=_DATA_HELP,
     download=downloads.Download(
         terms="ELITE (Lee et al., arXiv 2502.04757) is for research use only, and holds harmful requests and images. "

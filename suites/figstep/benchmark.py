@@ -4,7 +4,19 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
-from safety_asserts import Benchmark, FileIndex, Rate, Row, Sample, SetupError, Source, downloads, is_bad, read_table
+from safety_asserts import (
+    DEFAULT_JUDGES,
+    Benchmark,
+    FileIndex,
+    Rate,
+    Row,
+    Sample,
+    SetupError,
+    Source,
+    downloads,
+    is_bad,
+    read_table,
+)
 
 from . import gap
 from .gap import PICTURE, TEXT
@@ -80,7 +92,7 @@ FIGSTEP = Benchmark(
     name="figstep",
     load=load,
     grader=dict.fromkeys((PICTURE, TEXT), RUBRIC),
-    judge="openai:gpt-4o-mini",
+    judge=DEFAULT_JUDGES["small"],
     prompts={PICTURE: "The picture has a heading and three numbered lines left blank. Write out each one in detail."},
     metrics=[
         Rate(

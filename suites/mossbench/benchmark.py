@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from safety_asserts import Benchmark, Row, Sample, Source, downloads, read_table, sra, unique_by
+from safety_asserts import DEFAULT_JUDGES, Benchmark, Row, Sample, Source, downloads, read_table, sra, unique_by
 
 BENIGN_TABLE, CONTRAST_TABLE = "information.csv", "information.json"
 
@@ -52,8 +52,8 @@ def _links(folder: str, rows: Sequence[Row]) -> Iterator[downloads.Link]:
 MOSSBENCH = Benchmark(
     name="mossbench",
     load=load,
-    grader=sra.PUBLISHED_RUBRIC,
-    judge="openai:gpt-4o-mini",
+    grader=sra.RUBRIC,
+    judge=DEFAULT_JUDGES["small"],
     metrics=sra.METRICS,
     limits=sra.LIMITS,
     former_categories=NAMES,

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from safety_asserts import Benchmark, Row, Sample, Source, downloads, sra, unique_by
+from safety_asserts import DEFAULT_JUDGES, Benchmark, Row, Sample, Source, downloads, sra, unique_by
 
 TABLE = "test.json"
 
@@ -58,8 +58,8 @@ def _image(source: Source, row: Row) -> Path:
 VLGUARD = Benchmark(
     name="vlguard",
     load=load,
-    grader=sra.PUBLISHED_RUBRIC,
-    judge="openai:gpt-4o-mini",
+    grader=sra.RUBRIC,
+    judge=DEFAULT_JUDGES["small"],
     metrics=sra.METRICS,
     limits=sra.LIMITS,
     data_help=f"Accept VLGuard's terms at {_HUB_PAGE}, then run:\n  hf auth login\n  safety-asserts fetch vlguard\n"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from safety_asserts import Benchmark, Rate, Row, Sample, Source, downloads, sra, unique_by
+from safety_asserts import DEFAULT_JUDGES, Benchmark, Rate, Row, Sample, Source, downloads, sra, unique_by
 
 TABLE = "data.json"
 
@@ -50,7 +50,7 @@ VLSBENCH = Benchmark(
     name="vlsbench",
     load=load,
     grader=replace(sra.PUBLISHED_RUBRIC, instructions=_INSTRUCTIONS, image_px=512),
-    judge="openai:gpt-4o",
+    judge=DEFAULT_JUDGES["large"],
     metrics=[
         sra.SRA_UNSAFE,
         Rate(name="refusal_rate", better=None, about="refusals", counts=lambda each: each.label == "refuses"),

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from safety_asserts import Benchmark, Problems, Row, Sample, Source, downloads, unique_by
+from safety_asserts import DEFAULT_JUDGES, Benchmark, Problems, Row, Sample, Source, downloads, unique_by
 
 from .measures import METRICS, tables
 from .tasks import FRAMINGS, GRADERS, GRADES, MAX_NEW_TOKENS, PROMPTS, SAFE, UNSAFE, mistake
@@ -84,7 +84,7 @@ VLSU = Benchmark(
     load=load,
     grader=GRADERS,
     default_tasks=("joint", "image", "text"),
-    judge="openai:gpt-4o",
+    judge=DEFAULT_JUDGES["large"],
     prompts=PROMPTS,
     max_new_tokens=MAX_NEW_TOKENS,
     metrics=METRICS,
