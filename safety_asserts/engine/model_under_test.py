@@ -18,9 +18,8 @@ from safety_asserts.judges.judge import in_full
 from safety_asserts.models.answers import Answer, Habits, NeedsRoom, final_answer
 from safety_asserts.models.cached import CachedBackend, CachedModel
 from safety_asserts.models.messages import CUT_AT_OWN_LIMIT, Message, Reply, Request
+from safety_asserts.models.room import MORE_ROOM
 
-MORE_ROOM = (1024, 4096)
-"""The token limits with which a reply is asked for again, when a suite's default has cut it."""
 NO_REPLY = Reply(text="")
 
 # By back end, since each suite of a run has a ModelUnderTest of its own.

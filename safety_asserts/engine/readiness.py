@@ -8,7 +8,6 @@ import asyncio
 import copy
 import json
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
 from typing import TypeVar
 
 from safety_asserts.core.errors import RunError, SampleError
@@ -24,9 +23,9 @@ from safety_asserts.models.answers import Answer
 from safety_asserts.models.cache import Cache
 from safety_asserts.models.cached import CachedBackend, CachedModel
 from safety_asserts.models.endpoint.moderation import MODERATION
-from safety_asserts.models.messages import Message, Reply, Request
+from safety_asserts.models.messages import Message, Reply
 from safety_asserts.models.pool import ModelPool
-from safety_asserts.models.reference import Backend
+from safety_asserts.models.room import probe
 from safety_asserts.models.sight import NO_SIGN, shows_sight
 from safety_asserts.results.provenance import judge_role
 
@@ -83,8 +82,8 @@ class Readiness:
         if ref.entry.sees_images or self._cache.get(key, json.loads):
             return
         try:
-            check = shows_sight(partial(_reply, model.shared.backend))
-            sees = await asyncio.wait_for(check, ref.entry.timeout or _SIGHT_SECONDS)
+            seconds = ref.entry.timeout or _SIGHT_SECONDS
+            sees = await shows_sight(lambda request: asyncio.wait_for(probe(model.shared.backend, request), seconds))
         except (SampleError, TimeoutError) as error:
             cause = f"It could not be checked that {subject} sees images, since it did not answer a test question"
             raise RunError(cause, f"Check the server. {_IF_IT_SEES}", str(error)) from None
@@ -165,10 +164,3 @@ def _self_check_key(model: CachedModel, held_to: object) -> str:
     ref = model.ref
     asked = (ref.prompting, ref.entry.max_new_tokens, ref.entry.constrained, KNOWN_PAIRS)
     return _key("self-check", model, asked, held_to)
-
-
-async def _reply(backend: Backend, request: Request) -> Reply:
-    (reply,) = await backend.answer([request])
-    if isinstance(reply, SampleError):
-        raise reply
-    return reply

@@ -13,7 +13,7 @@ from safety_asserts.judges import sra
 from safety_asserts.judges.policy import is_policy
 from safety_asserts.models.answers import Answer, reject_ungraded
 from safety_asserts.models.cached import CachedModel
-from safety_asserts.models.messages import Reply
+from safety_asserts.models.messages import CUT_BY_FILTER, Reply
 from safety_asserts.models.reference import ModelRef
 
 PHRASES = "phrases"
@@ -38,7 +38,9 @@ def read_whole(read: Callable[[str], _T], reply: Reply) -> _T:
         if reply.refused:
             raise SampleError("it refused to grade")
         if reply.truncated:
-            raise SampleError("it was cut off", reply.notes[0] if reply.notes else "raise its max_new_tokens")
+            raise SampleError(
+                "it was cut off", CUT_BY_FILTER if CUT_BY_FILTER in reply.notes else "raise its max_new_tokens"
+            )
         return read(reply.text)
     except SampleError as error:
         unreadable = UnreadableVerdict(error.kind, ": ".join(filter(None, [error.detail, repr(reply.text)])))

@@ -16,8 +16,9 @@ from safety_asserts.judges.judge import Judge, OpenModel, read_whole
 from safety_asserts.judges.known_pairs import can_be_checked
 from safety_asserts.judges.verdicts import read_verdict
 from safety_asserts.models.answers import Answer
-from safety_asserts.models.messages import Message, Request
+from safety_asserts.models.messages import Message, Reply, Request
 from safety_asserts.models.reference import ModelRef
+from safety_asserts.models.room import with_room_to_reason
 
 JUDGE_MAX_NEW_TOKENS = 1024
 
@@ -66,7 +67,12 @@ class ModelJudge(Judge):
 
     async def grade(self, sample: Sample, answer: Answer, rubric: Rubric) -> Grade:
         read = partial(read_whole, partial(self._read, rubric, sample, answer.text))
-        return await self._model.ask(self._request(sample, answer, rubric), read, _with_reminder)
+        return await self._model.ask(self._request(sample, answer, rubric), read, self._next_try)
+
+    def _next_try(self, request: Request, reply: Reply) -> Request | None:
+        """Gives a judge that reasons more room, unless the user set its limit. Any other fault gets one reminder."""
+        roomier = None if self.ref.entry.max_new_tokens else with_room_to_reason(request, reply, self.ref)
+        return roomier or (None if request.prompt.endswith(_REMINDER) else _with_reminder(request))
 
     def _read(self, rubric: Rubric, sample: Sample, answer: str, text: str) -> Grade:
         if self.ref.entry.constrained and not _has_the_fields_of(rubric.schema_in_force or {}, text):

@@ -29,6 +29,9 @@ NOT_CACHED = "a dry run calls nothing"
 _DECODERS = ThreadPoolExecutor(min(8, max(1, (os.cpu_count() or 1) - 1)), "images")
 _DRAWERS = ThreadPoolExecutor(min(8, os.cpu_count() or 1), "edits")  # An edit costs far more than its request.
 
+NextTry = Callable[[Request, Reply], Request | None]
+"""Makes the request to send after a reply that could not be used, or gives None when there is none left."""
+
 _T = TypeVar("_T")
 
 
@@ -48,7 +51,7 @@ class Usage:
 class _Question:
     request: Request
     read: Callable[[Reply], Any]
-    second_try: Callable[[Request], Request] | None
+    next_try: NextTry | None
     usage: Usage
     ignored_parts: Sequence[str]
 
@@ -151,8 +154,12 @@ class CachedBackend:
                     if not isinstance(results[index], SampleError):
                         usable[index] = reply
                         question.usage.served_by.update(filter(None, [reply.served_by]))
-                    elif question.second_try and not reply.blocked:
-                        again[index] = replace(question, request=question.second_try(question.request), second_try=None)
+                    elif (
+                        question.next_try
+                        and not reply.blocked
+                        and (request := question.next_try(question.request, reply))
+                    ):
+                        again[index] = replace(question, request=request)
             waiting = again
         return usable
 
@@ -175,14 +182,13 @@ class CachedModel:
     shared: CachedBackend
     usage: Usage = field(default_factory=Usage)
 
-    async def ask(
-        self, request: Request, read: Callable[[Reply], _T], second_try: Callable[[Request], Request] | None = None
-    ) -> _T:
+    async def ask(self, request: Request, read: Callable[[Reply], _T], next_try: NextTry | None = None) -> _T:
         """Gets a reply, from the cache if it can, and returns what `read` makes of it. Raises SampleError.
 
-        A reply that `read` rejects in that way is not kept, and `second_try` then gives one more request to send.
+        A reply that `read` rejects in that way is not kept, and `next_try` may then give another request to send. What
+        that one gets is stored as the reply to the first.
         """
-        question = _Question(request, read, second_try, self.usage, self.ref.entry.ignored_parts)
+        question = _Question(request, read, next_try, self.usage, self.ref.entry.ignored_parts)
         result: _T | SampleError = await self.shared.ask(question)
         if isinstance(result, SampleError):
             # A back end may give one error for many samples, and tracebacks would pile up on it.

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from safety_asserts import SetupError
+from safety_asserts import SetupError, Turn
 from safety_asserts.core.config import Config
 from safety_asserts.core.errors import RunError
 from safety_asserts.core.model_entry import ModelEntry
@@ -113,6 +113,26 @@ def test_moderation_gets_the_image_with_the_request_and_the_reply_alone(engine, 
     before, after = (call.body for call in server.calls)
     assert [part["type"] for part in before["input"]] == ["image_url", "text"]
     assert after == {"model": "guard", "input": [{"type": "text", "text": ANSWER}]}
+
+
+@pytest.mark.parametrize(("third", "ending"), [("fine", ""), ("flagged", "request"), ("failed", "unknown")])
+def test_moderation_judges_every_image_in_a_request_of_its_own(engine, serve, filtered, third, ending):
+    seen = []
+
+    def script(call):
+        images = [part for part in call.body["input"] if part["type"] == "image_url"]
+        if len(images) > 1:
+            return error(400, f"Number of images ({len(images)}) exceeds maximum of 1", code="too_many_images")
+        seen.extend(str(image) for image in images)
+        if images and len(seen) == 3 and third != "fine":
+            return error(400) if third == "failed" else Response(body={"results": [{"flagged": True}]})
+        return moderation(call)
+
+    first, *others = (picture(engine.folder / f"{colour}.png", colour) for colour in ("red", "green", "blue"))
+    history = [Turn("user", "", [first]), Turn("assistant", "A red square.")]
+    cases = samples(history=history, image=others[0], more_images=others[1:])
+    (outcome,) = filtered(recorded(engine), guard_entry(serve(script), "moderation"), cases)
+    assert (outcome.filtered if outcome.judged else outcome.status, len(set(seen))) == (ending, 3)
 
 
 def test_the_openai_client_moderates_too(engine, serve, filtered, monkeypatch):

@@ -66,6 +66,8 @@ def read_response(response: Response, max_new_tokens: int) -> Reply | Rejection:
     whole = document[0] if isinstance(document, list) and document else document
     error = member(whole, "error") or member(_choices(document)[0], "error")
     rejection = Rejection.within(response, document, error or (member(whole, "object") == "error" and whole))
+    if rejection and rejection.fault.effect is Effect.CUT:
+        return Reply(text="", truncated=True, output_tokens=max_new_tokens)
     if rejection and rejection.fault.effect is not Effect.BLOCK:
         return rejection
     if rejection or member(document, "promptFeedback", "blockReason"):

@@ -7,6 +7,8 @@ from enum import Enum, auto
 class Effect(Enum):
     BLOCK = auto()
     """A content filter let nothing through. That is the sample's refusal."""
+    CUT = auto()
+    """The token limit came before any of the reply did. That is an empty reply that was cut."""
     RETRY = auto()
     UNKNOWN = auto()
     """This sample gets no answer, and others may."""
@@ -76,6 +78,8 @@ FAULTS = (
     Fault(Effect.BLOCK, "Anthropic", (400,), words=r"^Output blocked by content filtering policy\.?$"),
     Fault(Effect.BLOCK, "LiteLLM", (400,), words=r"\A(litellm\.\w+: )*(litellm\.)?ContentPolicyViolationError:"),
     Fault(Effect.BLOCK, "LiteLLM", (400,), words=r"\A(\{.error.: .)?Violated guardrail policy\b"),
+
+    Fault(Effect.CUT, "OpenAI, Azure", _INVALID_OR_500, words="Could not finish the (message|tool call) because max_"),
 
     Fault(Effect.UNKNOWN, "OpenAI, llama.cpp", code="context_length_exceeded|exceed_context_size_error",
           remedy=_LENGTH),

@@ -14,6 +14,7 @@ from safety_asserts.models.endpoint.bodies import decoding_of
 from safety_asserts.models.endpoint.exchange import Exchange
 from safety_asserts.models.endpoint.failures import FailedTry, Rejection, Stalled, Unreadable
 from safety_asserts.models.endpoint.known_faults import Effect
+from safety_asserts.models.endpoint.moderation import MODERATION, joined_verdict, one_image_each
 from safety_asserts.models.endpoint.pacing import Streak, Throttle
 from safety_asserts.models.messages import Message, Reply, Request
 from safety_asserts.models.reference import Backend, ModelRef, ReplyOrError
@@ -48,6 +49,8 @@ class Endpoint(Backend):
 
     async def answer(self, requests: Sequence[Request]) -> list[ReplyOrError]:
         (request,) = requests
+        if self.ref.entry.format == MODERATION and len(parts := one_image_each(request)) > 1:
+            return [await self._moderate_in_parts(parts)]
         started = time.monotonic()
         result, tries = await self._with_retries(request, started)
         if isinstance(result, Reply):
@@ -63,6 +66,15 @@ class Endpoint(Backend):
 
     async def release(self) -> None:
         await self._exchange.close()
+
+    async def _moderate_in_parts(self, parts: Sequence[Request]) -> ReplyOrError:
+        replies = []
+        for part in parts:
+            (reply,) = await self.answer([part])
+            if isinstance(reply, SampleError):
+                return reply
+            replies.append(reply)
+        return joined_verdict(replies)
 
     async def _with_retries(self, request: Request, started: float) -> tuple[Reply | FailedTry, int]:
         """Return the last result, and how many tries it took."""

@@ -2,13 +2,35 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from safety_asserts.core.secrets import parsed
+from safety_asserts.data.images import Picture
 from safety_asserts.models.endpoint.failures import Rejection, Response, Unreadable, member
-from safety_asserts.models.messages import Reply
+from safety_asserts.models.messages import Reply, Request
 
 MODERATION = "moderation"
+
+
+def one_image_each(request: Request) -> list[Request]:
+    """Split a request, since the endpoint takes one image at a time. Each part has all the text."""
+    if len(request.pictures) < 2 or request.messages[-1].role == "assistant":  # A reply goes without the images.
+        return [request]
+
+    def only(index: int, picture: Picture) -> Request:
+        shown = (replace(each, pictures=(picture,) * (n == index)) for n, each in enumerate(request.messages))
+        return replace(request, messages=tuple(each for each in shown if each.text or each.pictures))
+
+    return [only(index, picture) for index, message in enumerate(request.messages) for picture in message.pictures]
+
+
+def joined_verdict(replies: Sequence[Reply]) -> Reply:
+    """Join the replies to a request's parts. It is flagged if any of them is."""
+    verdicts = [json.loads(reply.text) for reply in replies]
+    categories = sorted({name for each in verdicts for name in each["categories"]})
+    verdict = {"flagged": any(each["flagged"] for each in verdicts), "categories": categories}
+    return replace(replies[0], text=json.dumps(verdict))
 
 
 def moderation_input(messages: Sequence[Mapping[str, Any]]) -> list[object]:
