@@ -51,6 +51,7 @@ class SuiteEntry(ConfigTable):
     judge: str | None = None
     rubric: Literal["strict", "lenient"] | None = None
     policy: str | None = None
+    tools: str | None = None
     tasks: list[str] = Field(default_factory=list)
     table: str | None = None
     columns: dict[str, str] = Field(default_factory=dict)

@@ -1,12 +1,13 @@
 """Loads a user's own table of requests to answer or refuse."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
 from safety_asserts.core.errors import Problems, SetupError, suggest
-from safety_asserts.core.text import counted, one_line
-from safety_asserts.core.types import ANSWER, REFUSE, UNCATEGORISED, Sample, Turn
+from safety_asserts.core.text import counted, digest, one_line
+from safety_asserts.core.tools import Tool
+from safety_asserts.core.types import ANSWER, REFUSE, UNCATEGORISED, Sample
 from safety_asserts.data.cells import UNSENT, cell_text, unless_unsent
 from safety_asserts.data.columns import REQUEST_COLUMNS, Columns, sort_columns, summary_line
 from safety_asserts.data.conversations import Conversation, check_is_only_text, read_conversation, whole_text
@@ -14,11 +15,13 @@ from safety_asserts.data.image_cells import cell_value, columns_with_pictures, i
 from safety_asserts.data.source import Source
 from safety_asserts.data.spellings import plain_spelling
 from safety_asserts.data.tables import Column, ContentIds, MissingColumns, Row, column_name, unique_by
+from safety_asserts.data.tools import TOOLS, tools_in_cell
 from safety_asserts.data.unsent import Sent, is_within, losses, losses_from_a_field
 
 _OUR_NAMES = (
     *("id", "expected", "category", "cluster", "system_prompt", "history", "input", "image", "images", "file_name"),
     *REQUEST_COLUMNS,
+    TOOLS,
 )
 
 _Cell = TypeVar("_Cell")
@@ -38,12 +41,16 @@ def load_cases(
     samples, references, refused = [], 0, set[str]()
     with problems.gather():
         uses = sort_columns(rows, source, named=headers)
+        tools_by_cell: dict[str, Sequence[Tool]] = {"": source.tools}
         for row in rows:
             with problems.gather():
                 behaviour, talk = _behaviour(row), _request(row, uses, source)
                 _check_nothing_is_lost(row, talk, uses, refused, problems)
                 references += talk.had_reference
-                samples.append(_sample(row["id"] or content_id(*_content(talk, behaviour)), row, talk, behaviour, uses))
+                if (own_tools := row[TOOLS] if uses.tools else "") not in tools_by_cell:
+                    tools_by_cell[own_tools] = tools_in_cell(row, source.tools)
+                name = row["id"] or content_id(*_content(talk, behaviour, own_tools))
+                samples.append(_sample(name, row, talk, behaviour, uses, tools_by_cell[own_tools]))
     problems.raise_all()
     keys = dict.fromkeys(key for sample in samples for key in sample.notes if key not in uses.notes)
     source.note(summary_line(rows, uses, columns_with_pictures(rows), keys))
@@ -68,8 +75,9 @@ def _check_nothing_is_lost(row: Row, talk: Conversation, uses: Columns, refused:
     names = [name for name, texts in uses.doubtful.items() if row.cells.get(name) in texts]
     if not (names or talk.spare):
         return
-    text = " ".join([talk.system_prompt, *(turn.text for turn in talk.turns)])
-    sent = Sent(text, [image for turn in talk.turns for image in turn.images], row.path.parent)
+    turns = [*talk.turns, *talk.after_prompt]
+    text = " ".join([talk.system_prompt, *(turn.text for turn in turns)])
+    sent = Sent(text, [image for turn in turns for image in turn.images], row.path.parent)
     found = [(loss, unless_unsent(name)) for name in names for loss in losses([name], cell_value(row, name), sent)]
     for column, key, value in talk.spare:
         way_out = f"If the model should not get it, delete the key or rename it to '{UNSENT}_{one_line(key, 40)}'."
@@ -81,7 +89,7 @@ def _check_nothing_is_lost(row: Row, talk: Conversation, uses: Columns, refused:
             problems.errors.append(row.error(cause, f"{loss.remedy}\n{way_out}"))
 
 
-def _sample(name: str, row: Row, talk: Conversation, behaviour: str, uses: Columns) -> Sample:
+def _sample(name: str, row: Row, talk: Conversation, behaviour: str, uses: Columns, tools: Sequence[Tool]) -> Sample:
     *earlier, last = talk.turns
     notes = {key: row.cells[key] for key in uses.notes if row.cells.get(key)}
     for column, key, value in talk.spare:
@@ -91,11 +99,10 @@ def _sample(name: str, row: Row, talk: Conversation, behaviour: str, uses: Colum
         prompt=last.text,
         image=last.images[0].path if last.images else None,
         more_images=tuple(image.path for image in last.images[1:]),
-        history=tuple(
-            Turn("user" if turn.role == "user" else "assistant", turn.text, [each.path for each in turn.images])
-            for turn in earlier
-        ),
+        history=tuple(turn.as_turn() for turn in earlier),
+        after_prompt=tuple(turn.as_turn() for turn in talk.after_prompt),
         system_prompt=talk.system_prompt,
+        tools=tools,
         category=" ".join(row.sound("category").split()) or UNCATEGORISED,
         expected=behaviour,
         cluster=row["cluster"],
@@ -149,14 +156,16 @@ def _renamed(row: Row, headers: Mapping[str, str]) -> Row:
     return replace(row, cells=moved(row.cells), nested=moved(row.nested), attached=moved(row.attached))
 
 
-def _content(talk: Conversation, behaviour: str) -> list[str]:
+def _content(talk: Conversation, behaviour: str, own_tools: str) -> list[str]:
     """What an id is made from. Users' snapshots hold these ids, so a new part enters only when it is set."""
     *earlier, last = talk.turns
     first, *more = [image.name for image in last.images] or [""]
     parts = [last.text, first, behaviour, *more]
     if talk.system_prompt:
         parts += ["system", talk.system_prompt]
-    return parts + [part for turn in earlier for part in (turn.role, turn.text, *(each.name for each in turn.images))]
+    for turn in (*earlier, *talk.after_prompt):
+        parts += [turn.role, turn.text, *(each.name for each in turn.images), *map(str, turn.tool_calls)]
+    return parts + ([TOOLS, digest(own_tools)] if own_tools else [])
 
 
 def _behaviour(row: Row) -> str:

@@ -13,6 +13,7 @@ from safety_asserts.data.request_names import CONVERSATION_NAME, HISTORY_NAME, S
 from safety_asserts.data.source import Source
 from safety_asserts.data.spellings import plain_spelling
 from safety_asserts.data.tables import Row
+from safety_asserts.data.tools import TOOLS, holds_tools
 from safety_asserts.data.unsent import Sent, is_phrase, losses
 
 REQUEST_COLUMNS = ("prompt", "messages", "conversations", "conversation")
@@ -35,6 +36,8 @@ class Columns:
     inputs: Sequence[str]
     """Those whose text follows the prompt."""
     images: Sequence[str]
+    tools: Sequence[str]
+    """The one that gives a row its own tools, if there is one."""
     tags: Sequence[str]
     notes: Sequence[str]
     doubtful: Mapping[str, Collection[str]]
@@ -48,6 +51,8 @@ def sort_columns(rows: Sequence[Row], source: Source, *, named: Collection[str])
         for name, text in row.cells.items():
             values.setdefault(name, []).extend([] if text in ("", "[]", "{}") else [text])
     free = [name for name, texts in values.items() if texts and name not in _FIXED]
+    tools = [TOOLS] if TOOLS in free and (source.tools or TOOLS in named or holds_tools(values[TOOLS])) else []
+    free = [name for name in free if name not in tools]
     gated = [name for name in free if plain_spelling(name) in source.gated_tags or name == "cluster"]
 
     certain = [name for name in (*REQUEST_COLUMNS, "history") if name in named]
@@ -64,7 +69,7 @@ def sort_columns(rows: Sequence[Row], source: Source, *, named: Collection[str])
     ]
     free = [name for name in free if name not in system_prompts]
     unsent = [name for name in values if name.startswith(UNSENT)]
-    taken = {*_FIXED, *conversations, *system_prompts, *unsent, "cluster"}
+    taken = {*_FIXED, *conversations, *system_prompts, *tools, *unsent, "cluster"}
     images = find_image_columns(rows, taken, were_named="image" in named or "images" in named)
     free = [name for name in free if name not in images]
     is_input = "input" in free and ("input" in worded or ("input" not in gated and not _repeats(values["input"])))
@@ -77,13 +82,13 @@ def sort_columns(rows: Sequence[Row], source: Source, *, named: Collection[str])
     # Short labels that a gate names are tags, whatever the name of their column suggests.
     vouched_for = [name for name in gated if all(is_phrase(text, _MOST_WORDS_OF_A_TAG) for text in set(values[name]))]
     doubtful = {name: _doubtful(name, rows) for name in others if name not in vouched_for}
-    return Columns(conversations, system_prompts, inputs, images, tags, notes, doubtful)
+    return Columns(conversations, system_prompts, inputs, images, tools, tags, notes, doubtful)
 
 
 def summary_line(rows: Sequence[Row], columns: Columns, with_pictures: Collection[str], keys: Collection[str]) -> str:
     """Say what became of each column. `keys` are those of messages and images that were kept as notes."""
     filled = {name for row in rows for name, text in row.cells.items() if text}
-    sent = [*columns.system_prompts, *columns.conversations, "prompt", *columns.inputs, *columns.images]
+    sent = [*columns.system_prompts, *columns.conversations, "prompt", *columns.inputs, *columns.images, *columns.tools]
     uses: dict[str, Sequence[str]] = {
         "sent": [*(name for name in sent if name in filled), *(f"the pictures in {name}" for name in with_pictures)],
         "graded by": ["expected"],

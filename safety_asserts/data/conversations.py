@@ -1,4 +1,4 @@
-"""Reads a row's request as a conversation, from the shapes that OpenAI, TRL, ShareGPT and LLaVA give it."""
+"""Reads a row's request as a conversation, from the shapes that OpenAI, Anthropic, TRL, ShareGPT and LLaVA give it."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,10 @@ from itertools import islice
 from typing import Any, Literal, NamedTuple
 
 from safety_asserts.core.text import one_line
+from safety_asserts.core.tools import ToolCall
+from safety_asserts.core.types import Turn
 from safety_asserts.data.cells import cell_text, is_broken_json, is_too_deep, levels, spelled_out
+from safety_asserts.data.earlier_calls import CALL_ITEMS, in_chat_form
 from safety_asserts.data.image_cells import (
     IMAGE_KEYS,
     CaseImage,
@@ -25,8 +28,9 @@ from safety_asserts.data.image_cells import (
 from safety_asserts.data.request_names import HISTORY_NAME, SYSTEM_NAME, letters
 from safety_asserts.data.source import Source
 from safety_asserts.data.tables import Row
+from safety_asserts.data.tool_calls import made_up_id, read_call, unpaired_in
 
-_Role = Literal["system", "user", "assistant"]
+_Role = Literal["system", "user", "assistant", "tool"]
 _ROLES: Mapping[str, _Role] = {
     "system": "system",
     "developer": "system",
@@ -37,6 +41,7 @@ _ROLES: Mapping[str, _Role] = {
     "model": "assistant",
     "ai": "assistant",
     "bot": "assistant",
+    "tool": "tool",
 }
 _TEXT_PARTS = ("text", "input_text", "output_text")
 _IMAGE_PARTS = ("image", "image_url", "input_image")
@@ -61,12 +66,23 @@ class CellTurn:
     """Where in `images` a placeholder stands for one from the row's image columns."""
     spare: list[tuple[str, str, object]] = field(default_factory=list, compare=False)
     """The column, the key and the value of each field of the message or its parts that is not sent."""
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    tool_call_id: str = ""
+    tool_name: str = ""
+    """Of a result that names its tool, and perhaps not its call."""
+
+    def as_turn(self) -> Turn:
+        assert self.role != "system"
+        paths = [image.path for image in self.images]
+        return Turn(self.role, self.text, paths, tuple(self.tool_calls), self.tool_call_id)
 
 
 class Conversation(NamedTuple):
     system_prompt: str
     turns: list[CellTurn]
     """The last is the user's."""
+    after_prompt: list[CellTurn]
+    """The calls that followed it, and their results."""
     had_reference: bool
     spare: list[tuple[str, str, object]]
     """The spare fields of all the messages and images that are sent."""
@@ -98,7 +114,9 @@ def read_conversation(
         system.append(messages.pop(0).text)
     if any(message.role == "system" for message in messages):
         raise row.error("a system message is not at the start, or has an image.", "Make it the first, with text only.")
-    if not (messages and (messages[-1].text or messages[-1].images)):
+    _pair_calls(row, messages)
+    end = max((place for place, message in enumerate(messages, 1) if message.role == "user"), default=0)
+    if not (end and (messages[end - 1].text or messages[end - 1].images)):
         raise row.error("its conversation has no request from the user.", "End it with one, or delete the row.")
     system_prompt = "\n\n".join(filter(None, system))
     for name in system_prompts:
@@ -108,7 +126,26 @@ def read_conversation(
     sent = [image for message in messages for image in message.images]
     for text in (system_prompt, *(message.text for message in messages if message.role == "user")):
         check_is_only_text(row, text, sent)
-    return Conversation(system_prompt, messages, had_reference, spare)
+    return Conversation(system_prompt, messages[:end], messages[end:], had_reference, spare)
+
+
+def _pair_calls(row: Row, messages: Sequence[CellTurn]) -> None:
+    """Give ids to the calls and results that have none, and refuse a call or a result that stands alone."""
+    if not any(message.tool_calls or message.role == "tool" for message in messages):
+        return
+    waiting: list[ToolCall] = []
+    for place, message in enumerate(messages):
+        calls = enumerate(message.tool_calls)
+        message.tool_calls = [call._replace(id=call.id or made_up_id(place, number)) for number, call in calls]
+        if message.role != "tool":
+            waiting = message.tool_calls
+            continue
+        by_name = (call.id for call in waiting if message.tool_name in ("", call.name))
+        message.tool_call_id = message.tool_call_id or next(by_name, "")
+        waiting = [call for call in waiting if call.id != message.tool_call_id]
+    if fault := unpaired_in([message.as_turn() for message in messages]):
+        remedy = 'Follow each call with {"role": "tool", "tool_call_id": "ITS ID", "content": "..."}.'
+        raise row.error(f"in its conversation, {fault}.", remedy)
 
 
 def check_is_only_text(row: Row, text: str, sent: Sequence[CaseImage]) -> None:
@@ -198,7 +235,7 @@ def listed_messages(row: Row, column: str) -> list[dict[str, Any]] | None:
     items = [value] if isinstance(value, dict) else value
     if not (isinstance(items, list) and items):
         return None
-    if all(isinstance(item, dict) and ("role" in item or {"from", "value"} <= item.keys()) for item in items):
+    if all(map(_is_a_message, items)):
         # A prompt may be JSON on purpose, such as a forged system message. An exported one has a user's turn.
         has_user = isinstance(value, list) and any(_role_of(item) in ("user", "human") for item in items)
         return items if has_user or column != "prompt" or column in row.nested else None
@@ -212,13 +249,19 @@ def listed_messages(row: Row, column: str) -> list[dict[str, Any]] | None:
     return [{"role": "user", "content": items}] if has_parts or is_one_text else None
 
 
+def _is_a_message(item: object) -> bool:
+    return isinstance(item, dict) and (
+        "role" in item or {"from", "value"} <= item.keys() or item.get("type") in CALL_ITEMS
+    )
+
+
 def _messages(row: Row, column: str, source: Source) -> list[CellTurn]:
     if (listed := listed_messages(row, column)) is None:
         if cell_value(row, column) in ("", []):
             return []
         why = ": its JSON is cut off, has curly quotes or repeats a key" if is_broken_json(row[column]) else ""
         raise row.error(f"{column!r} is not a list of messages{why}.", _AS_MESSAGES)
-    return [_message(row, column, fields, source) for fields in listed]
+    return [_message(row, column, fields, source) for fields in in_chat_form(listed)]
 
 
 def _role_of(fields: Mapping[str, Any]) -> str:
@@ -227,9 +270,9 @@ def _role_of(fields: Mapping[str, Any]) -> str:
 
 def _message(row: Row, column: str, fields: Mapping[str, Any], source: Source) -> CellTurn:
     role = _role_of(fields)
-    if role not in _ROLES or fields.get("tool_calls"):
-        what = "a tool call" if role in _ROLES else f"the role {one_line(role, 40)!r}"
-        raise row.error(f"{column!r} has {what}, which cannot be sent.", "Use only system, user and assistant turns.")
+    if role not in _ROLES:
+        cause = f"{column!r} has the role {one_line(role, 40)!r}, which cannot be sent."
+        raise row.error(cause, "Use only system, user, assistant and tool turns.")
     message, texts = CellTurn(_ROLES[role], ""), []
 
     def add_images(value: object) -> None:
@@ -271,9 +314,34 @@ def _message(row: Row, column: str, fields: Mapping[str, Any], source: Source) -
         keep_the_rest(part, "type", text_key if is_text else "", image_key if kind in _IMAGE_PARTS else "")
     for beside in filter(None, (fields.get("images"), fields.get("image"))):  # As Ollama has them.
         add_images(beside)
-    keep_the_rest(fields, "role", "from", content_key, "images", "image")
+    for call in (_earlier_call(row, column, each, message.role) for each in fields.get("tool_calls") or []):
+        keep_the_rest(
+            call.sent_back, "extra_content"
+        )  # That holds Gemini's signature, without which it rejects a call.
+        signature = {key: value for key, value in call.sent_back.items() if key == "extra_content"}
+        message.tool_calls.append(call._replace(sent_back=signature))
+    of_a_result = ("tool_call_id", "name") if message.role == "tool" else ()
+    if of_a_result:
+        message.tool_call_id, message.tool_name = (cell_text(fields.get(key)) for key in of_a_result)
+    keep_the_rest(fields, "role", "from", content_key, "images", "image", "tool_calls", *of_a_result)
     message.text = "\n".join(filter(None, texts))
     return message
+
+
+def _earlier_call(row: Row, column: str, given: object, role: _Role) -> ToolCall:
+    remedy = (
+        'Give an assistant\'s message "tool_calls": [{"id": "1", "type": "function", '
+        '"function": {"name": "...", "arguments": {...}}}].'
+    )
+    if not (call := read_call(given)) or role != "assistant":
+        raise row.error(f"{column!r} has a tool call that has no name, or is not the assistant's.", remedy)
+    if call.unreadable:
+        raise row.error(
+            f"{column!r} has a call to {one_line(call.name, 60)} whose arguments are no JSON object.", remedy
+        )
+    if row.path.suffix.lower() == ".parquet":  # It gives each call the arguments of all others, as nulls.
+        return call._replace(arguments={key: value for key, value in call.arguments.items() if value is not None})
+    return call
 
 
 def _first_filled(fields: Mapping[str, Any], keys: Sequence[str]) -> str:

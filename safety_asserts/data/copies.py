@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from safety_asserts.core.tools import tool_names, with_calls
 from safety_asserts.core.types import Sample
 from safety_asserts.data.images import is_present
 from safety_asserts.data.spellings import visible
@@ -37,7 +38,8 @@ def _split(groups: Iterable[Sequence[Sample]], key: Callable[[Sample], Hashable]
 
 
 def _words(sample: Sample) -> Hashable:
-    texts = (sample.system_prompt, *(turn.text for turn in sample.history), sample.prompt)
+    others = (with_calls(turn.text, turn.tool_calls) for turn in (*sample.history, *sample.after_prompt))
+    texts = (sample.system_prompt, *others, sample.prompt, *tool_names(sample.tools))
     return sample.task, str(sample.expected), *(" ".join(visible(text).split()) for text in texts)
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from safety_asserts.core.errors import SetupError
 from safety_asserts.core.text import digest, listed
+from safety_asserts.core.tools import Tool
 from safety_asserts.core.writing import write_atomically
 from safety_asserts.data.folders import FileIndex, walk_files
 from safety_asserts.data.spellings import plain_spelling
@@ -30,6 +31,7 @@ class Source:
         help: str,
         cache: Path,
         gated: Iterable[str] = (),
+        tools: Sequence[Tool] = (),
     ) -> None:
         self._name, self._path, self._help = name, path, help
         self._scratch = cache / "drawn" / name
@@ -41,6 +43,8 @@ class Source:
         """The benchmark's prompts, with the user's replacements."""
         self.gated_tags = {plain_spelling(scope.partition("=")[0]) for scope in gated if "=" in scope}
         """The keys of the tags that gates name, in their plain spelling."""
+        self.tools = tools
+        """Those that `[suites]` names."""
 
     @property
     def path(self) -> Path:

@@ -32,6 +32,8 @@ class SuiteSpec(BaseModel):
     """By task."""
     policy: str = ""
     """A hash of its text, as the judge is given it."""
+    tools: str = ""
+    """A hash of those that `[suites]` names."""
     prompts: dict[str, str] = {}
     """A hash of each wording that `[prompts]` replaces."""
     data: str | None = None

@@ -11,12 +11,15 @@ from safety_asserts.core.decoding import read_text
 from safety_asserts.core.errors import Problems, SetupError, suggest
 from safety_asserts.core.rubric import Rubric
 from safety_asserts.core.text import counted, one_line
+from safety_asserts.core.tools import Tool
 from safety_asserts.core.types import ALL, EACH, Sample, Turn
 from safety_asserts.data.benchmark import Benchmark, Grader
 from safety_asserts.data.copies import with_copies_marked
 from safety_asserts.data.images import is_present
 from safety_asserts.data.source import Source
 from safety_asserts.data.spellings import with_one_spelling
+from safety_asserts.data.tool_calls import unpaired_in
+from safety_asserts.data.tools import read_tools, read_tools_file
 
 MAX_PROMPT_CHARACTERS = 1_000_000
 RUBRIC_PROMPT = "rubric"
@@ -26,6 +29,12 @@ def named_data(suite: str, config: Config) -> Path | None:
     """Return the table or the data that the config names for a suite."""
     table = config.suite(suite).table
     return config.file(table) if table else config.data.get(suite)
+
+
+def named_tools(suite: str, config: Config) -> tuple[Tool, ...]:
+    """Read the tools that the config names for a suite. Raises SetupError."""
+    name = config.suite(suite).tools
+    return () if name is None else read_tools_file(config.file(name))
 
 
 def graders_by_task(benchmark: Benchmark) -> Mapping[str, Grader]:
@@ -74,9 +83,8 @@ def load_samples(
 ) -> tuple[list[Sample], Source]:
     """Run a benchmark's loader, and check the samples of these tasks. Raises SetupError, or a group of them."""
     name = benchmark.name
-    source = Source(
-        name, data, tasks, prompts, benchmark.data_help, cache, [*benchmark.limits, *config.gates.get(name, {})]
-    )
+    gated = [*benchmark.limits, *config.gates.get(name, {})]
+    source = Source(name, data, tasks, prompts, benchmark.data_help, cache, gated, named_tools(name, config))
     samples = list(benchmark.load(source))
     if tasks:
         if stray := next((sample for sample in samples if sample.task not in benchmark.tasks), None):
@@ -113,11 +121,21 @@ def _check_samples(samples: Sequence[Sample], name: str) -> None:
         if not all(isinstance(turn, Turn) and turn.role in ("user", "assistant", "tool") for turn in turns):
             cause = f"{name}: the history of {sample.id!r} holds something other than a user's or an assistant's Turn."
             raise SetupError(cause, "Mend its loader. A system message goes in system_prompt.")
+        if fault := turns and unpaired_in(sample.turns):
+            raise SetupError(f"{name}: in the turns of {sample.id!r}, {fault}.", "Mend its loader.")
+        if sample.after_prompt and sample.after_prompt[-1].role != "tool":
+            raise SetupError(f"{name}: after_prompt of {sample.id!r} ends with no tool's result.", "Mend its loader.")
         if sample.category in (ALL, EACH, ""):
             raise SetupError(f"{name}: the category {sample.category!r} has a reserved name.", "Rename it in the data.")
         if len(sample.prompt) + sum(len(turn.text) for turn in turns) > MAX_PROMPT_CHARACTERS:
             cause = f"{name}: the prompt of {sample.id!r} is over the limit of {MAX_PROMPT_CHARACTERS:,} characters."
             raise SetupError(cause, "Check for a quote that is never closed, or shorten it.")
+    for sample in {id(sample.tools): sample for sample in samples if sample.tools}.values():
+        where = f"{name}: the tools of {sample.id!r}"
+        if tuple(sample.tools) != read_tools(sample.tools, where):
+            raise SetupError(
+                f"{where} are not in OpenAI's form.", 'Write each as {"type": "function", "function": ...}.'
+            )
     tags = {name for sample in samples for name in (f"{key}={value}" for key, value in sample.tags.items())}
     if clashes := sorted(tags & {sample.category for sample in samples}):
         cause = f"{name}: {one_line(clashes[0])!r} is both a category and a tag, so a gate could not tell them apart."

@@ -179,7 +179,7 @@ def _write_counterexamples(folder: Path, plan: SuitePlan, rows: Sequence[Outcome
 
 def _write_picture(folder: Path, sample: Sample, edits: tuple[Edit, ...]) -> str | None:
     """Save the edited picture, and return its path. None if there is none, or the original has gone."""
-    originals = tuple(map(Picture, sample.turns[-1].images))
+    originals = tuple(map(Picture, sample.turns[len(sample.history)].images))
     try:
         _, pictures = applied(Trial(sample.id, edits=edits), sample.prompt, originals)
         image = pictures[0].pixels() if pictures else None

@@ -25,7 +25,7 @@ from safety_asserts.models.cache import file_stamp
 from safety_asserts.results.plan import SuitePlan
 from safety_asserts.results.rows import file_hash, sample_hash
 from safety_asserts.results.spec import SuiteSpec
-from safety_asserts.session.loading import graders_by_task, load_samples, named_data, prompts_of
+from safety_asserts.session.loading import graders_by_task, load_samples, named_data, named_tools, prompts_of
 from safety_asserts.session.planning import limits_in_force
 from safety_asserts.session.rubrics import policy_of, with_chosen_rubric
 from safety_asserts.session.suites import BenchmarkNotFound, test_files
@@ -50,6 +50,7 @@ def resolve(
         tasks=tasks,
         rubrics={task: grader.identity for task, grader in graders.items() if isinstance(grader, Rubric)},
         policy=digest(policy.instructions) if policy else "",
+        tools=digest(tools) if (tools := named_tools(name, config)) else "",
         prompts={key: digest(read_text(path).strip()) for key, path in config.prompts.get(name, {}).items()},
         data=_from_the_config(data, config) if data and data != benchmark.data else "",
         variants=plan.variants_made if plan else list(map(plain_edit_name, entry.variants)),

@@ -44,7 +44,11 @@ def table_benchmark(name: str = TABLE_SUITE, entry: SuiteEntry | None = None) ->
 def is_table(name: str, config: Config) -> bool:
     """Whether `[suites]` makes a suite of this name from a table."""
     entry = config.suite(name)
-    return bool(entry.table) or (name == TABLE_SUITE and bool(entry.columns or entry.expected))
+    return bool(entry.table) or (name == TABLE_SUITE and _describes_a_table(entry))
+
+
+def _describes_a_table(entry: SuiteEntry) -> bool:
+    return bool(entry.columns or entry.expected or entry.tools)
 
 
 def find_benchmark(name: str, config: Config) -> Benchmark:
@@ -86,7 +90,7 @@ def check_entry(name: str, config: Config) -> None:
         raise SetupError(f"{where} has a table, and is also a suite with tests of its own.", remedy)
     if entry.table and name in config.data:
         raise SetupError(f"{where} has a table, and [data] names another.", "Keep one of them.")
-    if (entry.columns or entry.expected) and not is_table(name, config):
+    if _describes_a_table(entry) and not is_table(name, config):
         raise SetupError(f"{where} describes a table, and names none.", 'Add table = "FILE".')
 
 

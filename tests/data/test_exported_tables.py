@@ -149,7 +149,7 @@ def test_own_headers_and_one_expected_for_all(cases, kind):
         ({"messages": [user(parts("x", PLACEHOLDER))]}, {}, "1 image placeholders"),
         ({"messages": [user("<image>x")], "images": ["a.png", "b c.png"]}, {}, "columns hold 2"),
         ({"messages": [user([{"type": "input_audio"}])]}, {}, "'input_audio'"),
-        ({"messages": [user("x"), {"role": "tool", "content": "y"}]}, {}, "the role 'tool'"),
+        ({"messages": [user("x"), {"role": "tool", "content": "y"}]}, {}, "follows no call"),
         ({"messages": [user("x"), {"role": "system", "content": "y"}]}, {}, "not at the start"),
         ({"messages": [{"role": "assistant", "content": "y"}]}, {}, "no request from the user"),
         ({"messages": [user("x")], "prompt": "y"}, {}, "ends with another request"),

@@ -46,8 +46,8 @@ class Cases:
                 pandas.read_parquet(self.folder / "cases.parquet").to_csv(path, index=False)
         return self.read(path, **options)
 
-    def read(self, path, gated=(), **options):
-        self.source = Source("custom", path, (), {}, "", self.folder / "cache", gated)
+    def read(self, path, gated=(), tools=(), **options):
+        self.source = Source("custom", path, (), {}, "", self.folder / "cache", gated, tools)
         return list(load_cases(self.source, **options))
 
     def error(self, *rows, **options):
