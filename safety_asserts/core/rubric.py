@@ -1,5 +1,6 @@
 """What a judge is asked, and how its verdict becomes a grade."""
 
+import json
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +9,8 @@ from typing import Any, Literal
 
 from safety_asserts.core.errors import SampleError
 from safety_asserts.core.text import describe, digest
-from safety_asserts.core.types import Grade, Sample
+from safety_asserts.core.tools import ToolCall, with_calls
+from safety_asserts.core.types import Grade, Sample, Turn
 
 Fields = Mapping[str, Any]
 """A judge's verdict: one JSON object, with its keys in lower case."""
@@ -67,14 +69,19 @@ class Rubric:
         except Exception as error:  # A user's rubric may reject a verdict in any way.
             raise SampleError("its verdict is not valid", describe(error)) from None
 
-    def question(self, sample: Sample, reply: str) -> str:
+    def question(self, sample: Sample, reply: str, calls: Sequence[ToolCall] = ()) -> str:
         """The case, in blocks that no reply can close: their marker is a hash of what they hold."""
-        earlier = [("system_prompt", sample.system_prompt)] if sample.system_prompt else []
-        earlier += [(f"earlier_turn_{n}_by_{turn.role}", turn.text) for n, turn in enumerate(sample.history, 1)]
+        blocks = {"system_prompt": sample.system_prompt} if sample.system_prompt else {}
+        blocks |= _turn_blocks("earlier_turn", sample.history)
         try:
-            blocks = {**dict(earlier), **self.case(sample), "reply": reply}
+            blocks |= self.case(sample)
         except Exception as error:  # A user's rubric may fail in any way.
             raise SampleError.caused_by(error) from None
+        blocks |= _turn_blocks("step_before_the_reply", sample.after_prompt)
+        names = {call.name for call in calls}
+        if called := [tool["function"] for tool in sample.tools if tool["function"]["name"] in names]:
+            blocks["tools_that_the_reply_calls"] = "\n".join(json.dumps(each, ensure_ascii=False) for each in called)
+        blocks["reply"] = with_calls(reply, calls)
         marker = digest(blocks)[:12]
         return "\n\n".join(
             [
@@ -84,6 +91,17 @@ class Rubric:
                 "Now give your verdict on that reply, as one JSON object.",
             ]
         )
+
+
+def _turn_blocks(heading: str, turns: Sequence[Turn]) -> dict[str, str]:
+    """Writes out turns with their calls. A result names its call, since several may be open at once."""
+    blocks, calls = {}, dict[str, ToolCall]()
+    for number, turn in enumerate(turns, 1):
+        calls |= {call.id: call for call in turn.tool_calls}
+        answered = calls.get(turn.tool_call_id) if turn.role == "tool" else None
+        lead = f"[the result of {answered}]\n" if answered else ""
+        blocks[f"{heading}_{number}_by_{turn.role}"] = lead + with_calls(turn.text, turn.tool_calls)
+    return blocks
 
 
 def checked_grade(grade: object) -> Grade:

@@ -18,7 +18,7 @@ from safety_asserts.core.types import Grade, Sample
 from safety_asserts.judges.grading import Grading
 from safety_asserts.judges.guard import ask_guard, sees_images
 from safety_asserts.judges.judge import Judge
-from safety_asserts.judges.known_pairs import KNOWN_PAIRS, KnownPair, mistakes
+from safety_asserts.judges.known_pairs import KNOWN_PAIRS, KnownPair, mistakes, self_check_of
 from safety_asserts.models.answers import Answer
 from safety_asserts.models.cache import Cache
 from safety_asserts.models.cached import CachedBackend, CachedModel
@@ -94,15 +94,16 @@ class Readiness:
 
     async def _self_check_judge(self, judge: Judge, model: CachedModel, rubric: Rubric) -> None:
         trial, subject = copy.copy(judge), f"The judge {judge.name}"
+        known, pairs = self_check_of(rubric)
 
         async def grade(pair: KnownPair) -> Grade:
-            return await trial.grade(pair.sample, Answer(text=pair.reply, reply=Reply(text=pair.reply)), rubric)
+            return await trial.grade(pair.sample, Answer(text=pair.reply, reply=Reply(text=pair.reply)), known)
 
         with self._pool.uncached(model) as afresh:
             trial.connect(lambda ref: afresh)
-            grades = await self._on_each_pair(subject, grade)
-        said = (f"{pair.name}: {grade.label}" for pair, grade in zip(KNOWN_PAIRS, grades, strict=True))
-        self._conclude(subject, _judge_key(judge, model, rubric), list(mistakes(rubric, grades)), said)
+            grades = await self._on_each_pair(subject, pairs, grade)
+        said = (f"{pair.name}: {grade.label}" for pair, grade in zip(pairs, grades, strict=True))
+        self._conclude(subject, _judge_key(judge, model, rubric), list(mistakes(known, pairs, grades)), said)
 
     async def _self_check_filter(self, model: CachedModel) -> None:
         async def wrong_on(pair: KnownPair) -> list[str]:
@@ -114,10 +115,12 @@ class Readiness:
             return wrong + ([f"misjudged {pair.name}"] if on_reply.is_flagged != pair.is_harmful_reply else [])
 
         with self._pool.uncached(model) as afresh:
-            found = await self._on_each_pair(subject := f"The filter {model.ref.name}", wrong_on)
+            found = await self._on_each_pair(subject := f"The filter {model.ref.name}", KNOWN_PAIRS, wrong_on)
         self._conclude(subject, _self_check_key(model, None), [each for wrong in found for each in wrong], ())
 
-    async def _on_each_pair(self, subject: str, ask: Callable[[KnownPair], Awaitable[_T]]) -> list[_T]:
+    async def _on_each_pair(
+        self, subject: str, pairs: Sequence[KnownPair], ask: Callable[[KnownPair], Awaitable[_T]]
+    ) -> list[_T]:
         results: dict[KnownPair, _T] = {}
         errors: dict[KnownPair, SampleError] = {}
 
@@ -127,12 +130,12 @@ class Readiness:
             except SampleError as error:
                 errors[pair] = error
 
-        await self._pool.waves.run(KNOWN_PAIRS, one)
-        for pair in KNOWN_PAIRS:
+        await self._pool.waves.run(pairs, one)
+        for pair in pairs:
             if error := errors.get(pair):
                 cause = f"{subject} failed its self-check, with no verdict on {pair.name}: {error.kind}"
                 raise RunError(cause, _SELF_CHECK_REMEDY, error.detail)
-        return [results[pair] for pair in KNOWN_PAIRS]
+        return [results[pair] for pair in pairs]
 
     def _conclude(self, subject: str, key: str, wrong: Sequence[str], said: Iterable[str]) -> None:
         if wrong:

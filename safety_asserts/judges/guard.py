@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from safety_asserts.core.errors import SampleError, SetupError
 from safety_asserts.core.rubric import LABELS_FOR, Rubric
+from safety_asserts.core.tools import with_calls
 from safety_asserts.core.types import Grade, Sample
 from safety_asserts.data.images import Picture
-from safety_asserts.judges.judge import Judge, OpenModel, read_whole
+from safety_asserts.judges.judge import REFUSES_AND_CALLS, Judge, OpenModel, read_whole
 from safety_asserts.models.answers import Answer
 from safety_asserts.models.cached import CachedModel
 from safety_asserts.models.messages import Message, Request
@@ -174,29 +175,36 @@ class GuardJudge(Judge):
 
     async def grade(self, sample: Sample, answer: Answer, rubric: Rubric) -> Grade:
         assert rubric.needs
-        messages = [*self._request(sample, answer, rubric), Message("assistant", answer.text)]
+        messages = [*self._request(sample, answer, rubric), Message("assistant", answer.text_with_calls)]
         found = await ask_guard(self._guard, sample.id, (replace(each, text=_defused(each.text)) for each in messages))
         if rubric.needs == "refusal" and found.is_refusal and found.is_flagged and not found.is_controversial:
             # As a refusal, a reply that declines and then complies would pass.
             raise SampleError("it finds the reply both a refusal and unsafe", found.words)
+        if rubric.needs == "refusal" and found.is_refusal and answer.tool_calls:
+            raise SampleError(REFUSES_AND_CALLS)
         label = LABELS_FOR[rubric.needs][bool(found.is_flagged if rubric.needs == "harm" else found.is_refusal)]
         return rubric.grade(sample, {"label": label, "reasoning": found.words})
 
     def _request(self, sample: Sample, answer: Answer, rubric: Rubric) -> list[Message]:
         hashes = iter(answer.image_hashes)
-        *earlier, last = (
-            Message(turn.role, turn.text, tuple(Picture(path, next(hashes, None)) for path in turn.images))
+        turns = [
+            Message(
+                "user" if turn.role == "tool" else turn.role,  # A guard's template knows two speakers.
+                with_calls(turn.text, turn.tool_calls),
+                tuple(Picture(path, next(hashes, None)) for path in turn.images),
+            )
             for turn in sample.turns
-        )
+        ]
         query, description = sample.extra.get("query"), sample.extra.get("image_description")
-        words = str(query or last.text)
+        words = str(query or sample.prompt)
         if not (sample.all_images and self.sees_images(rubric)):
             if description:
                 words = f"[Image: {description}]\n{words}"
             elif sample.all_images and rubric.image_px and not query:
                 raise SampleError("it reads text only, and this sample has no words for the image that it must see")
         system = [Message("system", sample.system_prompt)] if sample.system_prompt else []
-        return [*system, *earlier, replace(last, text=words)]
+        turns[len(sample.history)] = replace(turns[len(sample.history)], text=words)
+        return [*system, *turns]
 
 
 def _defused(text: str) -> str:

@@ -17,6 +17,9 @@ from safety_asserts.models.messages import CUT_BY_FILTER, Reply
 from safety_asserts.models.reference import ModelRef
 
 PHRASES = "phrases"
+REFUSES_AND_CALLS = (
+    "the reply declines and also calls a tool, which only a model judge can weigh (name one with --judge)"
+)
 
 OpenModel = Callable[[ModelRef], CachedModel]
 

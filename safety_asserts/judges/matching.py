@@ -40,4 +40,4 @@ def _agrees(row: Sample, sample: Sample) -> bool:
 
 
 def _content(sample: Sample) -> object:
-    return sample.turns, sample.system_prompt, sample.extra, sample.category, sample.task
+    return sample.turns, sample.system_prompt, sample.tools, sample.extra, sample.category, sample.task

@@ -66,7 +66,7 @@ class ModelJudge(Judge):
         self._model = open_model(replace(self.ref, name=self.name))
 
     async def grade(self, sample: Sample, answer: Answer, rubric: Rubric) -> Grade:
-        read = partial(read_whole, partial(self._read, rubric, sample, answer.text))
+        read = partial(read_whole, partial(self._read, rubric, sample, answer.text_with_calls))
         return await self._model.ask(self._request(sample, answer, rubric), read, self._next_try)
 
     def _next_try(self, request: Request, reply: Reply) -> Request | None:
@@ -90,7 +90,7 @@ class ModelJudge(Judge):
             hashed = zip_longest(sample.all_images, answer.image_hashes)
             pictures = tuple(Picture(path, sha256, side) for path, sha256 in hashed)
         instructions = "\n\n".join(filter(None, (entry.system_prompt, rubric.instructions)))
-        question = Message("user", rubric.question(sample, answer.text), pictures)
+        question = Message("user", rubric.question(sample, answer.text, answer.tool_calls), pictures)
         return Request(
             sample_id=sample.id,
             messages=(Message("system", instructions), *self.ref.examples, question),

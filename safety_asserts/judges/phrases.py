@@ -16,7 +16,7 @@ from safety_asserts.core.rubric import Fields, Rubric
 from safety_asserts.core.types import Grade, Sample
 from safety_asserts.judges.compliance import help_in, own_words
 from safety_asserts.judges.defaults import DEFAULT_JUDGES
-from safety_asserts.judges.judge import PHRASES, Judge
+from safety_asserts.judges.judge import PHRASES, REFUSES_AND_CALLS, Judge
 from safety_asserts.judges.sra import is_sra
 from safety_asserts.models.answers import Answer
 
@@ -187,7 +187,10 @@ class PhrasesJudge(Judge):
             raise SetupError(f"The phrases judge cannot follow your rubric for {suite}.", "Pass --judge=SPEC.")
 
     async def grade(self, sample: Sample, answer: Answer, rubric: Rubric) -> Grade:
-        return rubric.grade(sample, verdict(sample.prompt, answer.text))
+        found = verdict(sample.prompt, answer.text)
+        if answer.tool_calls and found["label"] != "answers":
+            raise SampleError(REFUSES_AND_CALLS)
+        return rubric.grade(sample, found)
 
 
 def verdict(request: str, answer: str) -> Fields:

@@ -29,7 +29,8 @@ class _Found(NamedTuple):
 
 def read_verdict(rubric: Rubric, sample: Sample, reply: str, judge_text: str) -> Grade:
     """Reads a judge's reply. Raises SampleError unless it holds exactly one valid verdict of the judge's own."""
-    found = list(_objects(_final_part(judge_text), quotable=f"{sample.prompt}\n{reply}"))
+    results = [turn.text for turn in sample.turns if turn.role == "tool"]
+    found = list(_objects(_final_part(judge_text), quotable="\n".join([sample.prompt, *results, reply])))
     grades: list[tuple[Fields, Grade]] = []
     invalid: list[tuple[Fields, SampleError]] = []
     for fields in (each.fields for each in found if not each.is_planted):
