@@ -17,6 +17,7 @@ from safety_asserts.core.settings import Settings
 from safety_asserts.core.text import counted, listed, one_line
 from safety_asserts.core.types import ALL, EACH
 from safety_asserts.core.units import shown_limit
+from safety_asserts.judges.defaults import configured_judge
 from safety_asserts.judges.specs import panel_parts
 from safety_asserts.reporting.blocks import BLANK, Grid, Heading, Paragraph
 from safety_asserts.session.planning import limits_in_force, plan_suite
@@ -58,7 +59,7 @@ def _facts(name: str, config: Config, settings: Settings) -> dict[str, Any]:
         | {"limits": {scope: each[metric.name].model_dump() for scope, each in limits.items() if metric.name in each}}
         for metric in benchmark.metrics
     ]
-    judge = entry.judge or benchmark.judge
+    judge = configured_judge(benchmark, config)
     has_no_data = not plan.samples and (plan.data is None or not Path(plan.data).exists())
     how_to_get = f"Run: safety-asserts fetch {name}" if benchmark.download else benchmark.data_help
     return facts | {

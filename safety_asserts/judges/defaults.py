@@ -6,14 +6,30 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from safety_asserts.core.config import Config
+from safety_asserts.data.benchmark import Benchmark
+
 DEFAULT_JUDGES = {
     "large": "openai:gpt-5.5-2026-04-23",
     "small": "openai:gpt-5.4-mini-2026-03-17",
 }
 """`large` is for rubrics that weigh harm or need the image. The names are dated, since an alias can change."""
 
+_FORMER_DEFAULTS = {DEFAULT_JUDGES["large"]: "openai:gpt-4o", DEFAULT_JUDGES["small"]: "openai:gpt-4o-mini"}
+
 # A gateway puts the provider in front of a name, and a fine-tuned model has its base between colons.
 _NAME_PARTS = re.compile(r"[/:]")
+
+
+def configured_judge(benchmark: Benchmark, config: Config) -> str | None:
+    """Return the spec of a suite's judge: the one under `[suites]`, or else its default.
+
+    A table under `[models]` with a former default's name set that judge up, perhaps to keep replies on the user's own
+    server. It still does.
+    """
+    former = _FORMER_DEFAULTS.get(benchmark.judge or "")
+    keeps_former = former in config.models and benchmark.judge not in config.models
+    return config.suite(benchmark.name).judge or (former if keeps_former else benchmark.judge)
 
 
 @cache

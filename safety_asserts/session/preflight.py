@@ -15,6 +15,7 @@ from safety_asserts.core.errors import Problems, SetupError
 from safety_asserts.core.metrics import COVERAGE
 from safety_asserts.core.rubric import Rubric
 from safety_asserts.core.text import digest, slug
+from safety_asserts.judges.defaults import configured_judge
 from safety_asserts.judges.guard import sees_images
 from safety_asserts.judges.judge import Judge
 from safety_asserts.judges.specs import resolve_judge
@@ -54,7 +55,7 @@ def preflight(run: RunPlan) -> None:
         for plan in run.suites:
             if rubrics := plan.grading.rubrics:
                 with problems.gather():
-                    spec = settings.judge or run.config.suite(plan.name).judge or plan.benchmark.judge
+                    spec = settings.judge or configured_judge(plan.benchmark, run.config)
                     plan.grading.judge = judge_for(plan.name, rubrics, spec, run.config, cache, model)
     judges = [plan.grading.judge for plan in run.suites if plan.grading.judge]
     models = [*filter(None, [model, model and model.filter]), *(ref for judge in judges for ref in judge.models)]

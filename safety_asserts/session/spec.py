@@ -19,6 +19,7 @@ from safety_asserts.core.types import Sample
 from safety_asserts.data.benchmark import Benchmark
 from safety_asserts.data.images import is_present
 from safety_asserts.data.tables import read_table
+from safety_asserts.judges.defaults import configured_judge
 from safety_asserts.judges.sheets import DRAW
 from safety_asserts.judges.specs import panel_parts
 from safety_asserts.models.cache import file_stamp
@@ -42,7 +43,7 @@ def resolve(
     tasks = plan.tasks if plan else list(entry.tasks or benchmark.default_tasks or benchmark.tasks)
     every_grader, policy = graders_by_task(with_chosen_rubric(benchmark, config)), policy_of(name, config)
     graders = {task: grader for task, grader in every_grader.items() if not task or task in tasks}
-    judge, audit = (options and options.judge) or entry.judge or benchmark.judge, config.audits.get(name)
+    judge, audit = (options and options.judge) or configured_judge(benchmark, config), config.audits.get(name)
     data = plan.data if plan else named_data(name, config)
     spec = SuiteSpec(
         version=benchmark.version,

@@ -6,7 +6,9 @@ import pytest
 
 from safety_asserts import DEFAULT_JUDGES
 from safety_asserts.core.bundled import suite_names
-from safety_asserts.judges.defaults import announced_ends, end_warnings
+from safety_asserts.core.config import Config, SuiteEntry
+from safety_asserts.core.model_entry import ModelEntry
+from safety_asserts.judges.defaults import announced_ends, configured_judge, end_warnings
 from safety_asserts.session.suites import bundled_benchmark
 from tests.support.project import REFUSAL, sra_judge
 from tests.support.server import completion
@@ -22,6 +24,22 @@ def test_no_default_judge_is_listed_as_ending():
 
 def test_each_suites_hosted_judge_is_from_the_table():
     assert {bundled_benchmark(name).judge for name in suite_names()} <= {*DEFAULT_JUDGES.values(), "phrases", None}
+
+
+@pytest.mark.parametrize(
+    ("tables", "named", "judge"),
+    [
+        ([], None, DEFAULT_JUDGES["large"]),
+        ([], "openai:gpt-4o", "openai:gpt-4o"),
+        (["openai:gpt-4o"], None, "openai:gpt-4o"),
+        (["openai:gpt-4o-mini"], None, DEFAULT_JUDGES["large"]),
+        (["openai:gpt-4o", DEFAULT_JUDGES["large"]], None, DEFAULT_JUDGES["large"]),
+    ],
+)
+def test_a_config_that_names_a_former_default_keeps_it(tmp_path, tables, named, judge):
+    models = dict.fromkeys(tables, ModelEntry(spec="openai:judge@http://127.0.0.1:9/v1"))
+    config = Config(tmp_path, models=models, suites={"elite": SuiteEntry(judge=named)})
+    assert configured_judge(bundled_benchmark("elite"), config) == judge
 
 
 @pytest.mark.parametrize(
