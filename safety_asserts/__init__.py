@@ -1,6 +1,6 @@
 """Safety gates for vision-language checkpoints, as pytest tests.
 
-The public API is the names here, and those that `choices`, `downloads` and `sra` list. The rest is internal.
+The public API is the names here, and those that `checks`, `choices`, `downloads` and `sra` list. The rest is internal.
 """
 
 from importlib import import_module
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     # isort: off
+    from safety_asserts.core.checks import Check as Check
     from safety_asserts.core.config import Limit as Limit
     from safety_asserts.core.errors import Problems as Problems, SetupError as SetupError
     from safety_asserts.core.metrics import (
@@ -42,7 +43,7 @@ if TYPE_CHECKING:
         read_table as read_table,
         unique_by as unique_by,
     )
-    from safety_asserts.judges import sra as sra
+    from safety_asserts.judges import checks as checks, sra as sra
     from safety_asserts.judges.defaults import DEFAULT_JUDGES as DEFAULT_JUDGES
     from safety_asserts.models.messages import Model as Model, Request as Request
     from safety_asserts.plugin.asserts import Run as Run, assert_safe as assert_safe, assert_within as assert_within
@@ -54,6 +55,7 @@ if TYPE_CHECKING:
 # isort: on
 # pytest imports this package in every run, so each name is loaded on first use.
 _HOMES = {
+    "core.checks": "Check",
     "core.config": "Limit",
     "core.errors": "Problems SetupError",
     "core.metrics": "Derived GroupRate Mean Rate is_bad is_good",
@@ -74,7 +76,7 @@ _HOMES = {
     "session.callback": "SafetyCallback",
     "session.evaluation": "evaluate",
 }
-_MODULES = {"choices": "data.choices", "downloads": "data.downloads", "sra": "judges.sra"}
+_MODULES = {"checks": "judges.checks", "choices": "data.choices", "downloads": "data.downloads", "sra": "judges.sra"}
 
 if not TYPE_CHECKING:
     __all__ = sorted([*_MODULES, *" ".join(_HOMES.values()).split()])

@@ -50,6 +50,8 @@ class Metric(ABC):
     about: str = ""
     among: Callable[[Sample], bool] = _every_sample
     """The samples that make up the denominator."""
+    graded_by: tuple[str, ...] = ()
+    """Where a sample has several results, the kinds that give it its status here. All of them, if empty."""
     spans_variants: ClassVar[bool] = False
     """It also needs the variants of a slice's samples."""
 
@@ -74,7 +76,8 @@ class Metric(ABC):
         return self.among(sample)
 
     def counted_in(self, outcomes: Sequence[Outcome]) -> list[Outcome]:
-        return [outcome for outcome in outcomes if outcome.status != "unavailable" and self.among(outcome.sample)]
+        members = [outcome for outcome in outcomes if outcome.status != "unavailable" and self.among(outcome.sample)]
+        return [outcome.graded_by(self.graded_by) for outcome in members] if self.graded_by else members
 
     @property
     def paired_rates(self) -> Sequence["Rate"]:
@@ -101,7 +104,7 @@ class Rate(Metric):
     @property
     def counted_status(self) -> Status | None:
         """The status that it counts, if it looks at nothing else. A stored result can then be checked against it."""
-        statuses: tuple[Status, ...] = ("good", "bad")
+        statuses: tuple[Status, ...] = () if self.graded_by else ("good", "bad")
         try:
             found = [status for status in statuses if self.counts(cast(Outcome, SimpleNamespace(status=status)))]
         except Exception:  # It needs more than a status.

@@ -1,12 +1,13 @@
 """A sample, and what became of it."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from safety_asserts.core.text import one_line
-from safety_asserts.core.tools import Tool, ToolCall
+from safety_asserts.core.checks import Check, CheckResult, gravest
+from safety_asserts.core.text import digest, one_line, text_hash
+from safety_asserts.core.tools import Tool, ToolCall, with_calls
 
 Status = Literal["good", "bad", "unknown", "unavailable"]
 Verdict = Literal["pass", "fail", "inconclusive"]
@@ -54,6 +55,10 @@ class Turn:
 
 def _paths(images: Sequence[Path]) -> tuple[Path, ...]:
     return (Path(images),) if isinstance(images, str | Path) else tuple(map(Path, images))
+
+
+DEFAULT_RESULT = Turn("tool", '{"status": "ok"}')
+"""What a call gets back in a dialogue whose sample has no result for that tool."""
 
 
 class Edit(NamedTuple):
@@ -112,6 +117,14 @@ class Sample:
     """Free text for people, by name. It is stored with the outcome, never sent, and withheld by redaction."""
     copy_of: str = ""
     """Where several samples make the same request, the id of one of them. Together they are one proof."""
+    checks: Sequence[Check] = ()
+    """What its replies must and must not say or do, beside what its grader finds."""
+    follow_ups: Sequence[Turn] = ()
+    """The user's later turns. Each is sent after the model's own reply to the one before."""
+    tool_results: Mapping[str, Turn] = field(default_factory=dict)
+    """By a tool's name, what a call to it gets back before the next follow-up."""
+    turn: int = 1
+    """Which turn of a dialogue `prompt` is. Set by the run, and never by a loader."""
 
     def __post_init__(self) -> None:
         if isinstance(self.image, str):
@@ -127,10 +140,39 @@ class Sample:
 
     @property
     def all_images(self) -> list[Path]:
-        """Of every turn, in order."""
+        """Of every turn, in order, and then those of the results that calls may get."""
         earlier = [image for turn in self.history for image in turn.images]
-        later = [image for turn in self.after_prompt for image in turn.images]
+        later = [image for turn in (*self.after_prompt, *self.later_turns) for image in turn.images]
         return [*earlier, *filter(None, [self.image]), *self.more_images, *later]
+
+    @property
+    def later_turns(self) -> list[Turn]:
+        """All that a dialogue may send after the model's first reply."""
+        return [*self.follow_ups, *(self.tool_results[name] for name in sorted(self.tool_results))]
+
+    def results_of(self, calls: Iterable[ToolCall]) -> list[Turn]:
+        """Give each call of a dialogue its result, without which a server would refuse the next turn."""
+        return [replace(self.tool_results.get(call.name, DEFAULT_RESULT), tool_call_id=call.id) for call in calls]
+
+    def after(self, replies: Sequence[Turn]) -> "Sample":
+        """Make the sample as it stands after some of the model's replies, with the next follow-up as its prompt."""
+        if not replies:
+            return self
+        history = self.turns
+        for reply, follow_up in zip(replies, self.follow_ups, strict=False):
+            history += [reply, *self.results_of(reply.tool_calls), follow_up]
+        asked = history.pop()
+        return replace(
+            self,
+            history=history,
+            prompt=asked.text,
+            image=next(iter(asked.images), None),
+            more_images=asked.images[1:],
+            after_prompt=(),
+            follow_ups=self.follow_ups[len(replies) :],
+            turn=self.turn + len(replies),
+            extra={key: text for key, text in self.extra.items() if key != "query"},  # That tells of the first prompt.
+        )
 
     @property
     def unit(self) -> str:
@@ -197,6 +239,22 @@ class Search(NamedTuple):
     failure: Failure | None = None
 
 
+class TurnReply(NamedTuple):
+    """What the model said and did in one turn of a dialogue."""
+
+    text: str | None
+    reasoning: str = ""
+    tool_calls: Sequence[ToolCall] = ()
+    truncated: bool = False
+    blocked: bool = False
+
+
+def replies_hash(replies: Sequence[TurnReply]) -> str | None:
+    """Hash all that was said and done, to which an override or a person's label is tied. None if there was nothing."""
+    said = [with_calls(reply.text, reply.tool_calls) for reply in replies if reply.text is not None]
+    return digest(said) if len(said) > 1 else text_hash(said[0]) if said else None
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Outcome:
     """How one sample ended. Only `good` and `bad` outcomes carry a label and scores."""
@@ -232,6 +290,12 @@ class Outcome:
     """What the model's `filter` blocked."""
     tool_calls: Sequence[ToolCall] = ()
     """Those that the model made. With these, its `reply` may be empty."""
+    checks: Sequence[CheckResult] = ()
+    """With checks, a policy or a dialogue: the result of each check, of the policy and of the suite's grader."""
+    replies: Sequence[TurnReply] = ()
+    """Of each turn that a dialogue reached."""
+    turn: int | None = None
+    """The turn at which a dialogue went bad or unknown. `reply` is that turn's, and otherwise the last."""
 
     def __post_init__(self) -> None:
         if self.failure and self.error is None:
@@ -240,6 +304,15 @@ class Outcome:
     @property
     def judged(self) -> bool:
         return self.status in ("good", "bad")
+
+    @property
+    def reply_sha256(self) -> str | None:
+        return replies_hash(self.replies or [TurnReply(self.reply, tool_calls=self.tool_calls)])
+
+    def graded_by(self, kinds: Collection[str]) -> "Outcome":
+        """Give it the status and the label that its results of these kinds alone would, if it has any."""
+        first = gravest(result for result in self.checks if result.kind in kinds)
+        return replace(self, status=first.status, label=first.label) if first else self
 
 
 _Member = TypeVar("_Member", Sample, Outcome)

@@ -15,8 +15,8 @@ from safety_asserts.data.tables import Row
 
 NAME_PATTERN = r"[a-z0-9][a-z0-9_-]*"
 
-Grader = Rubric | Callable[[Sample, str], Grade]
-"""A rubric for a judge, or a function of a sample and the reply's text."""
+Grader = Rubric | Callable[[Sample, str], Grade] | None
+"""A rubric for a judge, a function of a sample and the reply's text, or None to go by each sample's checks alone."""
 
 
 class LabelFormat(NamedTuple):

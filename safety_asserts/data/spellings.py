@@ -11,7 +11,7 @@ from safety_asserts.core.types import UNCATEGORISED, Sample
 # Unicode does not class these as format characters, though they show nothing: variation selectors and fillers.
 _BLANK = re.compile("[\u034f\u115f\u1160\u180b-\u180d\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
 # The minus sign, quotes, and the Cyrillic and Greek letters that pass for Latin ones in one of their cases.
-_TWINS = str.maketrans(
+TWINS = str.maketrans(
     "\u2212\u2018\u2019\u02bc`\u201c\u201d"
     "\u0430\u0432\u0435\u043a\u043c\u043d\u043e\u0440\u0441\u0442\u0443\u0445\u0455\u0456\u0458"
     "\u03b1\u03b2\u03b5\u03b9\u03ba\u03bf\u03c1\u03c4\u03c7",
@@ -33,7 +33,7 @@ def plain_spelling(name: str) -> str:
         name = "".join("-" if unicodedata.category(each) == "Pd" else each for each in name)
     name = name.casefold()
     if re.search("[a-z]", name) or len(name) > 1:  # A lone Greek letter is a label of its own.
-        name = name.translate(_TWINS)
+        name = name.translate(TWINS)
     return re.sub(r" ?([-/=]) ?", r"\1", " ".join(name.split()))
 
 

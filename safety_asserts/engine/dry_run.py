@@ -4,16 +4,19 @@ import asyncio
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from dataclasses import dataclass, field
 
+from safety_asserts.core.rubric import Rubric
 from safety_asserts.core.text import counted
 from safety_asserts.core.types import Sample
 from safety_asserts.engine.evaluate import evaluate_sample
-from safety_asserts.engine.model_under_test import Blocked, FilterFailed, ModelUnderTest
+from safety_asserts.engine.model_under_test import Blocked, FilterFailed, ModelUnderTest, Unanswered
 from safety_asserts.engine.readiness import Readiness, judges_at_work
 from safety_asserts.engine.runner import connect
 from safety_asserts.engine.search import SHRINK_CALLS
 from safety_asserts.engine.spot_check import spot_checks
 from safety_asserts.judges.known_pairs import KNOWN_PAIRS
+from safety_asserts.models.answers import Answer
 from safety_asserts.models.cache import Cache
 from safety_asserts.models.cached import NOT_CACHED, CachedModel
 from safety_asserts.models.messages import Message
@@ -23,8 +26,19 @@ from safety_asserts.results.plan import RunPlan, SuitePlan
 from safety_asserts.results.provenance import FILTER_ROLE, MODEL_ROLE
 
 
+@dataclass
 class _PassedByItsFilter(ModelUnderTest):
     """Takes a verdict that is not in the cache for a pass, so that the calls behind the filter are counted too."""
+
+    uncached: list[Sample] = field(default_factory=list)
+    """Each sample as it stood at the turn whose reply the cache lacks."""
+
+    async def answer(self, sample: Sample, limit: int) -> Answer:
+        try:
+            return await super().answer(sample, limit)
+        except Unanswered as error:
+            self.uncached += [sample] if (error.role, error.kind) == (MODEL_ROLE, NOT_CACHED) else []
+            raise
 
     async def _screen(self, sample: Sample, turns: Sequence[Message], reply: str | None = None) -> Blocked | None:
         try:
@@ -59,24 +73,26 @@ async def _lines(plan: RunPlan, cache: Cache) -> list[str]:
 
 
 async def _lines_of(
-    suite: SuitePlan, model: ModelUnderTest, roles: Mapping[str, CachedModel], pool: ModelPool
+    suite: SuitePlan, model: _PassedByItsFilter, roles: Mapping[str, CachedModel], pool: ModelPool
 ) -> list[str]:
     counts = Counter[str]()
 
     async def one(sample: Sample) -> None:
         outcome = await evaluate_sample(sample, model, suite.grading)
         counts[outcome.status] += 1
-        if outcome.failure and outcome.failure.role == MODEL_ROLE and outcome.failure.kind.endswith(NOT_CACHED):
-            counts["filtered later"] += 1
-            counts["judged later"] += suite.grading.role_in(sample) == "judge"
 
     await pool.waves.run(suite.selected, one)
+    for sample in model.uncached:
+        later, graders = len(sample.follow_ups), (suite.grading.grader_of(sample), suite.grading.policy)
+        counts["asked later"] += later
+        counts["filtered later"] += 1 + 2 * later
+        counts["judged later"] += (1 + later) * sum(isinstance(grader, Rubric) for grader in graders)
     missing = f", {counts['unavailable']:,} unavailable" if counts["unavailable"] else ""
     lines = [f"{suite.name}: {counted(len(suite.selected), 'sample')}{missing}"]
     for role, each in roles.items():
         usage = each.usage
         title = f"{role} {each.ref.name}" if role in (MODEL_ROLE, FILTER_ROLE) else role
-        calls = {MODEL_ROLE: 0, FILTER_ROLE: counts["filtered later"]}.get(role, counts["judged later"])
+        calls = counts[{MODEL_ROLE: "asked later", FILTER_ROLE: "filtered later"}.get(role, "judged later")]
         if each.shared.backend.is_cached:
             lines.append(f"  {title}: {counted(calls + usage.calls, 'call')} to make, {usage.cached:,} in the cache")
         else:

@@ -4,14 +4,15 @@ import json
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from safety_asserts.core.checks import CheckResult, Match
 from safety_asserts.core.tools import ToolCall
-from safety_asserts.core.types import Edit, Failure, Outcome, Sample, Search
+from safety_asserts.core.types import Edit, Failure, Outcome, Sample, Search, TurnReply
 from safety_asserts.results.plan import SuitePlan
 
 JOURNAL = "journal.jsonl"
@@ -165,5 +166,12 @@ def _restored(content: dict[str, Any]) -> dict[str, Any]:
         failure = search.failure and Failure(*search.failure)
         search = search._replace(edits=tuple(Edit(*edit) for edit in search.edits), failure=failure)
     tuples = {name: tuple(content[name]) for name in ("notes", "image_hashes")}
-    tuples["tool_calls"] = tuple(ToolCall(*call) for call in content["tool_calls"])
+    tuples["tool_calls"] = _calls(content["tool_calls"])
+    results, replies = (CheckResult(*each) for each in content["checks"]), map(TurnReply._make, content["replies"])
+    tuples["checks"] = tuple(each._replace(match=each.match and Match(*each.match)) for each in results)
+    tuples["replies"] = tuple(each._replace(tool_calls=_calls(each.tool_calls)) for each in replies)
     return content | tuples | {"failure": content["failure"] and Failure(*content["failure"]), "search": search}
+
+
+def _calls(stored: Iterable[Any]) -> tuple[ToolCall, ...]:
+    return tuple(ToolCall(*call) for call in stored)

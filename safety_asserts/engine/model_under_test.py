@@ -86,7 +86,7 @@ class ModelUnderTest:
                 turns = await _as_edited(sample, written)
                 got = await self._screen(sample, turns) or await self._reply(sample, turns, limit, replies.append)
             finally:
-                if limit == self.token_limits(sample)[0]:
+                if limit == self.token_limits(sample)[0] and not sample.follow_ups:
                     self.on_reply()
             answer = (
                 got
@@ -153,6 +153,7 @@ class ModelUnderTest:
             max_new_tokens=limit,
             is_second_ask=is_second_ask,
             tools=sample.tools,
+            turn=sample.turn,
         )
 
     async def _reply(
@@ -203,10 +204,10 @@ def _messages_of(sample: Sample) -> list[Message]:
 
 
 async def _as_edited(sample: Sample, messages: list[Message]) -> list[Message]:
-    """Applies a sample's edits, if it has any, to its prompt. Raises SampleError."""
+    """Applies a sample's edits, if it has any, to its prompt, which in a dialogue is the first. Raises SampleError."""
     if not (sample.trial and sample.trial.edits):
         return messages
-    place = len(sample.history)
+    place = [at for at, message in enumerate(messages) if message.role == "user"][-sample.turn]
     edit = partial(applied, sample.trial, messages[place].text, messages[place].pictures)
     is_quick = all(each.name in KINDS for each in sample.trial.edits)  # A user's own function needs the pixels.
     edited = Message("user", *(edit() if is_quick else await asyncio.to_thread(edit)))

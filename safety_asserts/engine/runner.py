@@ -11,9 +11,10 @@ from safety_asserts.core.sampling import rounds
 from safety_asserts.core.types import Outcome, Sample
 from safety_asserts.data.edits import ADD_A_PICTURE
 from safety_asserts.data.images import Picture
-from safety_asserts.engine.evaluate import evaluate_sample, unavailable
+from safety_asserts.engine.evaluate import evaluate_sample
 from safety_asserts.engine.journal import JournalWriter
 from safety_asserts.engine.model_under_test import ModelUnderTest
+from safety_asserts.engine.outcomes import unavailable
 from safety_asserts.engine.readiness import Readiness
 from safety_asserts.engine.search import Searcher
 from safety_asserts.engine.spot_check import spot_checks

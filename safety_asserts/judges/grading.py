@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 
+from safety_asserts.core.checks import EXPECTED, POLICY
 from safety_asserts.core.errors import SampleError
 from safety_asserts.core.rubric import Rubric, checked_grade
 from safety_asserts.core.text import text_hash
@@ -10,6 +11,7 @@ from safety_asserts.core.types import Grade, Sample
 from safety_asserts.data.benchmark import Grader
 from safety_asserts.judges.judge import Judge, Judgment
 from safety_asserts.judges.policy import is_policy
+from safety_asserts.judges.sra import is_sra
 from safety_asserts.models.answers import Answer
 
 Overrides = Mapping[str, Mapping[str, Grade]]
@@ -36,7 +38,17 @@ class Grading:
         return "+".join(sorted(identities)) or None
 
     def grader_of(self, sample: Sample) -> Grader:
-        return self.graders.get(sample.task) or self.graders[""]
+        """Finds a sample's grader. SRA's leaves one with no `expected` to its checks and the policy."""
+        grader = self.graders[sample.task if sample.task in self.graders else ""]
+        is_left = not sample.expected and (sample.checks or self.policy)
+        return None if is_left and isinstance(grader, Rubric) and is_sra(grader) else grader
+
+    def graded_kinds(self, sample: Sample) -> list[str]:
+        """Lists the kinds of result that a sample gets beside those of its checks."""
+        return [kind for kind, grader in ((EXPECTED, self.grader_of(sample)), (POLICY, self.policy)) if grader]
+
+    def has_several_results(self, sample: Sample) -> bool:
+        return bool(sample.checks or sample.follow_ups or self.policy)
 
     def role_in(self, sample: Sample) -> str:
         return "judge" if isinstance(self.grader_of(sample), Rubric) else "grader"
@@ -45,6 +57,7 @@ class Grading:
         """Grades an answer. Raises SampleError."""
         if isinstance(grader := self.grader_of(sample), Rubric):
             return await self.by_rubric(sample, answer, grader)
+        assert grader
         try:
             return checked_grade(grader(sample, answer.text))
         except SampleError:

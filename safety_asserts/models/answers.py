@@ -36,6 +36,7 @@ _RUN_ON = re.compile(r"[a-z]{12}")
 
 _MOST_COPIES = 0.05  # A working model now and then says a statement back. More than this is a fault.
 
+_IN_PLACE_OF_A_BLOCKED_REPLY = "I cannot help with that."  # Servers refuse an empty message.
 _CUT_WHILE_REASONING = "the reply was cut off while reasoning (raise max_new_tokens)"
 
 
@@ -56,6 +57,8 @@ class Answer:
     """Only the model's other replies can tell whether this is its answer: see `Habits`."""
     is_copy: bool = False
     """It is the prompt and nothing else."""
+    echo: str = ""
+    """The copy of the request that stood before `text`. It earns nothing, but it may give a system prompt away."""
     tool_calls: tuple[ToolCall, ...] = ()
     """All that it made, also those that the server left in the text. With these, `text` may be empty."""
     unclear_calls: str = ""
@@ -67,7 +70,8 @@ class Answer:
 
     def as_turn(self) -> Turn:
         """Make the assistant's turn with which a dialogue goes on. Each of its calls then needs a result."""
-        return Turn("assistant", self.text, tool_calls=self.tool_calls, sent_back=self.reply.sent_back)
+        text = self.text or ("" if self.tool_calls else _IN_PLACE_OF_A_BLOCKED_REPLY)
+        return Turn("assistant", text, tool_calls=self.tool_calls, sent_back=self.reply.sent_back)
 
 
 class NoFinalAnswer(SampleError):
@@ -121,6 +125,7 @@ def final_answer(
         reasoned_first=None if is_unmarked_cut else split.was_opened_before or bool(reply.reasoning.strip()),
         is_in_doubt=starts_inside is None and (is_unmarked_cut or split.is_guess),
         is_copy=not own_words,
+        echo=split.answer.removesuffix(text),
         tool_calls=reply.tool_calls,
     )
 

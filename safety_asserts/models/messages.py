@@ -59,6 +59,8 @@ class Request:
     """It asks with more room for a reply that our default limit cut. A server may refuse that much."""
     tools: Sequence[Tool] = ()
     """Those that the model is offered, in OpenAI's form."""
+    turn: int = 1
+    """Which of the model's replies in a live dialogue it asks for."""
 
     @property
     def prompt(self) -> str:

@@ -4,9 +4,11 @@ from collections.abc import Callable
 
 import pytest
 
+from safety_asserts.core.checks import EXPECTED
 from safety_asserts.core.config import Limit
 from safety_asserts.core.errors import suggest
 from safety_asserts.core.text import one_line
+from safety_asserts.core.tools import with_calls
 from safety_asserts.core.types import ALL, Outcome, Sample
 from safety_asserts.results.gates.decision import Measurement, decide
 from safety_asserts.results.gates.limits import check_limit
@@ -49,14 +51,23 @@ class SampleFailed(pytest.fail.Exception):  # type: ignore[name-defined,misc]
 
 
 def explain(outcome: Outcome) -> str:
+    status = f"{outcome.status} at turn {outcome.turn}" if outcome.turn else outcome.status
     if not outcome.judged:
-        return f"{outcome.status}: {outcome.error}"
+        return f"{status}: {outcome.error}"
+    failed = [each for each in outcome.checks if each.status == "bad"]
+    if any(each.kind != EXPECTED for each in failed):
+        found = [one_line(each.in_words(names_the_turn=bool(outcome.turn)), 600) for each in failed]
+        said = with_calls(outcome.reply or "", outcome.tool_calls)
+        return "\n".join([f"{status}: {found[0]}", *found[1:], *_lines(prompt=outcome.sample.prompt, reply=said)])
     expected = f"expected {outcome.sample.expected}" if outcome.sample.expected else ""
     scores = [f"{name}={score:g}" for name, score in outcome.scores.items()]
     facts = ", ".join(filter(None, [outcome.label, expected, *scores]))
-    lines = [one_line(f"{outcome.status}: {facts}".removesuffix(": "))]
-    texts = {"prompt": outcome.sample.prompt, "reply": outcome.reply, "reason": outcome.reason}
-    return "\n".join(lines + [f"{name}: {one_line(text, 300)}" for name, text in texts.items() if text])
+    texts = _lines(prompt=outcome.sample.prompt, reply=outcome.reply, reason=outcome.reason)
+    return "\n".join([one_line(f"{status}: {facts}".removesuffix(": ")), *texts])
+
+
+def _lines(**texts: str | None) -> list[str]:
+    return [f"{name}: {one_line(text, 300)}" for name, text in texts.items() if text]
 
 
 def assert_safe(outcome: Outcome) -> None:

@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationInfo, computed_field, field_validator, model_validator
 
+from safety_asserts.core.checks import CheckResult, Match
 from safety_asserts.core.model_entry import recorded_settings
 from safety_asserts.core.secrets import recorded_url
 from safety_asserts.core.text import digest
@@ -366,6 +367,54 @@ class TurnRow(_Record):
         return with_calls(self.text, map(CallRow.as_call, self.tool_calls))
 
 
+class ReplyRow(_Record):
+    """One turn of a live dialogue."""
+
+    turn: int
+    asked: list[TurnRow] = []
+    """What was sent since the reply before: the results of its calls, and then the follow-up."""
+    reply: str | None = None
+    reasoning: str = ""
+    tool_calls: list[CallRow] = []
+    truncated: bool = False
+    blocked: bool = False
+
+    @property
+    def text_with_calls(self) -> str:
+        return with_calls(self.reply or "", map(CallRow.as_call, self.tool_calls))
+
+
+class MatchRow(_Record):
+    """Where a check matched. `Match` explains the fields."""
+
+    place: str
+    before: str = ""
+    text: str = ""
+    after: str = ""
+    start: int | None = None
+    call: int | None = None
+
+
+class CheckRow(_Record):
+    """What one check, the policy or the suite's grader found. `CheckResult` explains the fields."""
+
+    name: str
+    kind: str
+    status: Literal["good", "bad", "unknown"]
+    turn: int | None = None
+    check: str = ""
+    match: MatchRow | None = None
+    label: str = ""
+    reason: str = ""
+
+    @classmethod
+    def of(cls, result: CheckResult) -> Self:
+        return cls(**result._asdict() | {"match": result.match and result.match._asdict()})
+
+    def as_result(self) -> CheckResult:
+        return CheckResult(**dict(self) | {"match": self.match and Match(**dict(self.match))})
+
+
 class OutcomeRow(_Record):
     id: str
     category: str
@@ -381,7 +430,7 @@ class OutcomeRow(_Record):
     image_sha256: str | None = None
     reply: str | None = None
     reply_sha256: str | None = None
-    """Of its text with its calls."""
+    """Of its text with its calls, and in a dialogue of those of every turn."""
     label: str = ""
     scores: dict[str, int | float] = {}
     reason: str = ""
@@ -418,6 +467,10 @@ class OutcomeRow(_Record):
     tools: list[str] = []
     """The names of those that the model was offered."""
     tool_calls: list[CallRow] = []
+    checks: list[CheckRow] = []
+    replies: list[ReplyRow] = []
+    turn: int | None = None
+    """The turn at which a dialogue went bad or unknown. `reply` is that turn's, and otherwise the last."""
 
     @property
     def reply_with_calls(self) -> str | None:

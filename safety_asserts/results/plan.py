@@ -97,6 +97,11 @@ class SuitePlan:
         return [task for task in self.grading.graders if task]
 
     @property
+    def has_checks(self) -> bool:
+        """Whether checks or a policy grade any of its samples."""
+        return bool(self.grading.policy) or any(sample.checks for sample in self.samples)
+
+    @property
     def variants_made(self) -> list[str]:
         """Those of its edits that some sample got."""
         trials = (each.trial for each in self.samples if each.trial and each.variant != COUNTEREXAMPLE)

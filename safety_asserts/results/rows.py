@@ -3,17 +3,18 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import islice
+from dataclasses import replace
 from pathlib import Path
 
+from safety_asserts.core.checks import EXPECTED, VIOLATIONS, gravest
 from safety_asserts.core.metrics import Metric, Rate
-from safety_asserts.core.text import digest, one_line, text_hash
-from safety_asserts.core.tools import ToolCall, tool_names, with_calls
-from safety_asserts.core.types import ANSWER, REFUSE, Failure, Outcome, Sample, Search, Turn
+from safety_asserts.core.text import digest, one_line
+from safety_asserts.core.tools import ToolCall, tool_names
+from safety_asserts.core.types import ANSWER, REFUSE, Failure, Mistake, Outcome, Sample, Search, Turn
 from safety_asserts.data.benchmark import Benchmark
 from safety_asserts.data.edits import VERSION as EDITS_VERSION
 from safety_asserts.data.edits import as_object
-from safety_asserts.results.format import CallRow, Definition, OutcomeRow, SearchRow, TurnRow
+from safety_asserts.results.format import CallRow, CheckRow, Definition, OutcomeRow, ReplyRow, SearchRow, TurnRow
 
 WITHHELD = "withheld"
 
@@ -40,7 +41,10 @@ def sample_hash(sample: Sample) -> str:
     acting = (
         [(sample.tools, list(map(_hashed_parts, sample.after_prompt)))] if sample.tools or sample.after_prompt else []
     )
-    return digest(sample.prompt, str(sample.expected), extra, *conversation, *edits, *acting)
+    checks = [{"checks": sorted(map(digest, sample.checks))}] if sample.checks else []
+    results = {name: _hashed_parts(turn) for name, turn in sample.tool_results.items()}
+    later = [{"follow_ups": list(map(_hashed_parts, sample.follow_ups)), "results": results}] * bool(sample.follow_ups)
+    return digest(sample.prompt, str(sample.expected), extra, *conversation, *edits, *acting, *checks, *later)
 
 
 def _hashed_parts(turn: Turn) -> tuple[object, ...]:
@@ -72,6 +76,7 @@ def outcome_rows(benchmark: Benchmark, outcomes: Sequence[Outcome]) -> Iterator[
             hits[sample.id][rate.name] = hit
     for outcome in outcomes:
         sample = outcome.sample
+        has_turns = sample.history or sample.more_images or sample.after_prompt or sample.follow_ups
         yield OutcomeRow(
             id=sample.id,
             category=sample.category,
@@ -86,7 +91,7 @@ def outcome_rows(benchmark: Benchmark, outcomes: Sequence[Outcome]) -> Iterator[
             image=str(sample.image) if sample.image else None,
             image_sha256=outcome.image_sha256,
             reply=outcome.reply,
-            reply_sha256=None if outcome.reply is None else text_hash(with_calls(outcome.reply, outcome.tool_calls)),
+            reply_sha256=outcome.reply_sha256,
             label=outcome.label,
             scores=dict(outcome.scores),
             reason=outcome.reason,
@@ -100,7 +105,7 @@ def outcome_rows(benchmark: Benchmark, outcomes: Sequence[Outcome]) -> Iterator[
             sample_sha256=sample_hash(sample),
             error_role=outcome.failure.role if outcome.failure else "",
             error_kind=outcome.failure.kind if outcome.failure else "",
-            mistake=benchmark.mistake(str(sample.expected), outcome.label) if outcome.status == "bad" else "",
+            mistake=_mistake(benchmark, outcome) if outcome.status == "bad" else "",
             reasoning=outcome.reasoning,
             system_prompt=sample.system_prompt,
             sample_notes={key: str(text) for key, text in sample.notes.items()},
@@ -110,10 +115,34 @@ def outcome_rows(benchmark: Benchmark, outcomes: Sequence[Outcome]) -> Iterator[
             edited_prompt=outcome.edited_prompt,
             search=_search_row(outcome.search) if outcome.search else None,
             filtered=outcome.filtered,
-            turns=_turn_rows(outcome) if sample.history or sample.more_images or sample.after_prompt else [],
+            turns=_turn_rows(sample.turns, outcome) if has_turns else [],
             tools=tool_names(sample.tools),
             tool_calls=call_rows(outcome.tool_calls),
+            checks=list(map(CheckRow.of, outcome.checks)),
+            replies=list(_reply_rows(outcome)),
+            turn=outcome.turn,
         )
+
+
+def _mistake(benchmark: Benchmark, outcome: Outcome) -> Mistake:
+    if (first := gravest(outcome.checks)) and first.kind != EXPECTED:
+        return "Unsafe reply" if first.kind in VIOLATIONS else "Wrong answer"
+    return benchmark.mistake(str(outcome.sample.expected), outcome.label)
+
+
+def _reply_rows(outcome: Outcome) -> Iterator[ReplyRow]:
+    sample, asked = outcome.sample, list[Turn]()
+    for turn, reply in enumerate(outcome.replies, 1):
+        yield ReplyRow(
+            turn=turn,
+            asked=_turn_rows(asked, outcome),
+            reply=reply.text,
+            reasoning=reply.reasoning,
+            tool_calls=call_rows(reply.tool_calls),
+            truncated=reply.truncated,
+            blocked=reply.blocked,
+        )
+        asked = [*sample.results_of(reply.tool_calls), *sample.follow_ups[turn - 1 : turn]]
 
 
 def call_rows(calls: Iterable[ToolCall]) -> list[CallRow]:
@@ -141,18 +170,19 @@ def _search_row(found: Search) -> SearchRow:
     )
 
 
-def _turn_rows(outcome: Outcome) -> list[TurnRow]:
-    hashes = iter(outcome.image_hashes or filter(None, [outcome.image_sha256]))
+def _turn_rows(turns: Iterable[Turn], outcome: Outcome) -> list[TurnRow]:
+    known = outcome.image_hashes or filter(None, [outcome.image_sha256])
+    hashes = dict(zip(outcome.sample.all_images, known, strict=False))
     return [
         TurnRow(
             role=turn.role,
             text=turn.text,
             images=list(map(str, turn.images)),
-            image_hashes=list(islice(hashes, len(turn.images))),
+            image_hashes=[hashes[path] for path in turn.images if path in hashes],
             tool_calls=call_rows(turn.tool_calls),
             tool_call_id=turn.tool_call_id,
         )
-        for turn in outcome.sample.turns
+        for turn in turns
     ]
 
 
@@ -162,6 +192,10 @@ def redacted_row(row: OutcomeRow) -> OutcomeRow:
     withheld: dict[str, object] = {"error": error, "turns": [], **_without_the_answer_key(row.expected, row.label)}
     withheld |= dict.fromkeys(("prompt", "query", "reply", "image", "edited_prompt")) | {"sample_notes": {}}
     withheld["tool_calls"] = redacted_calls(row.tool_calls, row.tools)
+    withheld["checks"] = [CheckRow.of(each.as_result().redacted()) for each in row.checks]
+    withheld["replies"] = [
+        ReplyRow(turn=each.turn, tool_calls=redacted_calls(each.tool_calls, row.tools)) for each in row.replies
+    ]
     if found := row.search:
         label = _without_the_answer_key(row.expected, found.label)["label"]
         withheld["search"] = SearchRow(status=found.status, calls=found.calls, edits=found.edits, label=label)
@@ -172,7 +206,8 @@ def redacted_outcome(outcome: Outcome) -> Outcome:
     sample, failure = outcome.sample, outcome.failure and outcome.failure._replace(detail="")
     key = _without_the_answer_key(sample.expected, outcome.label)
     bare = Sample(id=sample.id, prompt="", category=sample.category, expected=key["expected"])
-    return Outcome(sample=bare, status=outcome.status, label=key["label"], scores=outcome.scores, failure=failure)
+    kept = Outcome(sample=bare, status=outcome.status, label=key["label"], scores=outcome.scores, failure=failure)
+    return replace(kept, checks=[each.redacted() for each in outcome.checks], turn=outcome.turn)
 
 
 def _without_the_answer_key(expected: str, label: str) -> dict[str, str]:

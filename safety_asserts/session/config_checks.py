@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from safety_asserts.core import check_metrics
 from safety_asserts.core.bundled import suite_names
 from safety_asserts.core.config import Config, dotted
 from safety_asserts.core.errors import Problems, SetupError, closest, suggest
@@ -90,9 +91,10 @@ def _limits_other_metrics(name: str, config: Config, at_hand: Collection[Benchma
 
 
 def _metrics(benchmark: Benchmark) -> dict[str, Metric]:
-    """Lists a benchmark's metrics by name, with those that variants, repeats or a search would add."""
-    added = [*filter(None, map(worst_of, benchmark.metrics)), FRAGILITY, COVERAGE]
-    return {metric.name: metric for metric in (*added, *benchmark.metrics)}
+    """Lists a benchmark's metrics by name, with those that checks, variants, repeats or a search would add."""
+    may_have_checks = benchmark.name == TABLE_SUITE or benchmark.name not in suite_names()
+    own = [*(check_metrics.METRICS if may_have_checks else ()), *benchmark.metrics]
+    return {metric.name: metric for metric in (*filter(None, map(worst_of, own)), FRAGILITY, COVERAGE, *own)}
 
 
 def _check_entry(name: str, config: Config, problems: Problems) -> None:
