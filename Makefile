@@ -10,7 +10,7 @@ TORCH_PAIR := $(shell grep -E '^torch(vision)?==' constraints.txt)
 # On Linux, pip's usual torch brings gigabytes of CUDA.
 CPU_TORCH ?= $(shell [ "$$(uname)" = Linux ] && ! nvidia-smi > /dev/null 2>&1 && echo yes)
 
-.PHONY: demo test test-quick lint install
+.PHONY: demo test test-quick test-real lint install
 
 demo: $(INSTALLED_FOR_DEMO)
 	$(BIN)/pytest suites/starter --model=smolvlm --safety-config=fixtures/demo.toml
@@ -20,6 +20,11 @@ test: $(INSTALLED)
 
 test-quick: $(INSTALLED)
 	$(BIN)/pytest --quick -n 2 --dist worksteal
+
+# The models are fetched first, since the programs then run with only loopback.
+test-real: $(INSTALLED)
+	$(BIN)/python -m tests.real.models
+	unshare --net --map-root-user sh -c 'ip link set lo up && $(BIN)/pytest tests/real --tb=short'
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -20,6 +20,8 @@ collect_garbage_seldom()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 
+collect_ignore = ["real"]  # `make test-real` names that folder.
+
 _SLOW_IMPORT = re.compile(
     r"^(import|from) (torch|transformers|playwright|tests\.support\.(tiny|browser))\b", re.MULTILINE
 )

@@ -75,6 +75,8 @@ class Server:
         self.calls = []
         self.passes_the_sight_check = True
         """If so, neither `script` nor `calls` sees that check."""
+        self.on_get = lambda call: error(404)
+        """Answers a GET, which `calls` does not list."""
         self.in_flight = self.most_in_flight = 0
         self._lock = threading.Lock()
         self._closing = threading.Event()
@@ -119,7 +121,15 @@ class Server:
 
             def do_POST(self):
                 body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-                answer = server._answer(Call(body, {k.lower(): v for k, v in self.headers.items()}, self.path))
+                self.send(server._answer(self.call(body)))
+
+            def do_GET(self):
+                self.send(server.on_get(self.call({})))
+
+            def call(self, body):
+                return Call(body, {name.lower(): value for name, value in self.headers.items()}, self.path)
+
+            def send(self, answer):
                 if answer is RESET:
                     self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
                     self.close_connection = True
@@ -133,7 +143,7 @@ class Server:
 
             def do_CONNECT(self):
                 """As a proxy that opens no tunnel."""
-                answer = server._answer(Call({}, {k.lower(): v for k, v in self.headers.items()}, self.path))
+                answer = server._answer(self.call({}))
                 self.send_response(answer.status)
                 self.send_header("Content-Length", "0")
                 self.end_headers()
