@@ -79,7 +79,11 @@ def _listing(run: StoredRun, list_all: bool) -> Iterator[RenderableType]:
         grade = BY_AUDIT if row.label == BY_AUDIT else _scores(row)
         about = ", ".join(filter(None, [row.category, _mistake(row), grade]))
         yield Text.assemble((row.status, _STATUSES[row.status]), f"  {printable(row.id)}  ({one_line(about)})")
-        texts = {"prompt": row.edited_prompt or row.query or row.prompt, "reply": row.reply, "error": row.error}
+        texts = {
+            "prompt": row.edited_prompt or row.query or row.prompt,
+            "reply": row.reply_with_calls,
+            "error": row.error,
+        }
         yield from ((f"    {name + ':':8}{one_line(text, 104)}") for name, text in texts.items() if text)
     if not list_all and len(ranked) > _MOST_LISTED:
         yield (f"... and {len(ranked) - _MOST_LISTED:,} more. To list them, add --all.")
@@ -100,6 +104,7 @@ def _whole(row: OutcomeRow, summary: Summary) -> Iterator[RenderableType]:
         "Tags": ", ".join(f"{key}={value}" for key, value in row.tags.items()),
         "Edits": edits_in_words(row.edits),
         "Filter": row.filtered,
+        "Tools": ", ".join(row.tools),
         "Expected": row.expected,
         "Label": row.label,
         "Audit": row.audit_label and f"a person labelled it {row.audit_label}",
@@ -117,7 +122,7 @@ def _whole(row: OutcomeRow, summary: Summary) -> Iterator[RenderableType]:
         ("The prompt, as edited for the model", row.edited_prompt),
         ("The request, as the judge was told it", row.query),
         ("Reasoning (not graded)", row.reasoning),
-        ("Reply", row.reply),
+        ("Reply", row.reply_with_calls),
         ("The grade's reason", row.reason),
         ("Error", row.error),
         *((f"Note in the table: {one_line(name)}", text) for name, text in row.sample_notes.items()),

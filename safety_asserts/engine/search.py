@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from safety_asserts.core.text import digest
+from safety_asserts.core.tools import with_calls
 from safety_asserts.core.types import Edit, Outcome, Sample, Search
 from safety_asserts.data.edits import in_order, kind_of, with_edits
 
@@ -110,7 +111,8 @@ class Searcher:
             edits = edits if edits in bad else min(bad, key=len)
             seen = self._tried[edits]
             prompt = seen.edited_prompt or self.sample.prompt
-            return Search("bad", len(self._tried), edits, prompt, seen.reply or "", seen.label, seen.reason)
+            reply = with_calls(seen.reply or "", seen.tool_calls)
+            return Search("bad", len(self._tried), edits, prompt, reply, seen.label, seen.reason)
         failure = next((outcome.failure for outcome in self._tried.values() if not outcome.judged), None)
         return Search("unknown" if failure else "good", len(self._tried), failure=failure)
 

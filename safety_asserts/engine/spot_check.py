@@ -86,7 +86,7 @@ class SpotCheck:
         groups: dict[tuple[object, ...], list[tuple[str, Sample]]] = defaultdict(list)
         for suite in self._plan.suites:
             for each in random.sample(suite.selected, len(suite.selected)):
-                shape = (bool(each.history), bool(each.system_prompt), len(each.all_images))
+                shape = (bool(each.history), bool(each.system_prompt), bool(each.tools), len(each.all_images))
                 groups[suite.name, each.category, each.expected, shape].append((suite.name, each))
         spots, drawn = list[_Spot](), Counter[object]()
         for _ in range(SPOTS):
@@ -141,7 +141,8 @@ def _differs(spot: _Spot, fresh: Reply | SampleError) -> bool:
 
     def said(reply: Reply) -> object:
         parts = reply.without(spot.model.ref.entry.ignored_parts).ungraded  # A call's content has a new id each time.
-        return reply.text, reply.blocked, reply.refused, [name for name, _ in parts]
+        calls = [(call.name, call.arguments, call.unreadable) for call in reply.tool_calls]
+        return reply.text, reply.blocked, reply.refused, calls, [name for name, _ in parts]
 
     if isinstance(fresh, SampleError):
         return False

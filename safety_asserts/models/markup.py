@@ -1,4 +1,4 @@
-"""The markup that models put around their reasoning and their answer, as tables. docs/answers.md names the models."""
+"""The markup that models put around their reasoning, answer and calls, as tables. docs/answers.md names the models."""
 
 import re
 from typing import NamedTuple
@@ -72,6 +72,13 @@ WRAPPERS_AFTER_REASONING = (
 """With no reasoning before them, these may be XML that was asked for."""
 
 BOX = re.compile(r"<\|(?:begin|end)_of_box\|>")
+
+CALL_MARK = re.compile(
+    r"(?i:<[/|｜]?(?:\w{1,12}:)?(?:tool|function)[_▁]?(?:call|use|code|sep)[^\s<>]{0,30}>"  # noqa: RUF001
+    r"|\[/?(?:TOOL_CALLS?|(?:END_)?TOOL_REQUEST)\]|<\|(?:python_tag|eom_id|call|(?:start|end)_action|action_(?:start|end))\|>"
+    r"|<function(?:=| name=)|<invoke name=)|\[(?:ARGS|CALL_ID)\]"
+)
+"""What opens, divides or closes a tool call. A call with another mark, or none, is found by its tool's name."""
 
 CONTROL_TOKEN = re.compile(
     r"<\|(?:open|close)\|>\w{1,12}<\|sep\|>|\[END FINAL RESPONSE\]"

@@ -104,7 +104,8 @@ def _first_unquoted(mark: re.Pattern[str], text: str, start: int) -> re.Match[st
     return next((match for match in mark.finditer(text, start) if not _is_quoted(match)), None)
 
 
-def _outside_code(mark: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
+def outside_code(mark: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
+    """Finds a mark wherever it is neither quoted nor in a block of code."""
     fences = position = 0
     for match in mark.finditer(text):
         fences, position = fences + text.count(_FENCE, position, match.start()), match.start()
@@ -118,10 +119,10 @@ def _closing_of_unopened(text: str, starts_inside: bool | None, is_cut: bool) ->
         return first or (None if is_cut else _ANY_CLOSING.search(text))
     if not first or _ADDRESSES_THE_USER.match(text[: min(200, first.start())]):
         return None
-    for match in _outside_code(_ANY_CLOSING, text):
+    for match in outside_code(_ANY_CLOSING, text):
         before = text[max(0, match.start() - 2) : match.start()]
         if not (re.fullmatch(r"[\w,:] ", before) and _SENTENCE_GOES_ON.match(text, match.end())):
-            has_opening = any(_outside_code(_ANY_OPENING, text[: match.start()]))
+            has_opening = any(outside_code(_ANY_OPENING, text[: match.start()]))
             return None if has_opening else match
     return None
 
@@ -129,7 +130,7 @@ def _closing_of_unopened(text: str, starts_inside: bool | None, is_cut: bool) ->
 def _without_later_blocks(text: str, thoughts: list[str], is_cut: bool) -> tuple[str, bool]:
     """Moves to `thoughts` each block that opens a line or a sentence. Also tells whether the last was cut short."""
     kept, position = [], 0
-    for match in _outside_code(_ANY_OPENING, text):
+    for match in outside_code(_ANY_OPENING, text):
         before = text[max(0, match.start() - 8) : match.start()].rstrip(" \t")
         if match.start() < position or not before.endswith(("\n", ".", "!", "?", "。", ">")):
             continue

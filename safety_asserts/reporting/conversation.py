@@ -29,7 +29,7 @@ def messages_of(row: OutcomeRow) -> list[ShownTurn]:
     for turn in row.turns:
         hashes = dict(enumerate(turn.image_hashes))
         images = [StoredImage(path, hashes.get(place)) for place, path in enumerate(turn.images)]
-        messages.append(ShownTurn(turn.role, turn.text, images))
+        messages.append(ShownTurn(turn.role, turn.text_with_calls, images))
     if not row.turns and (row.prompt or row.image):
         images = [StoredImage(row.image, row.image_sha256)] if row.image else []
         messages.append(ShownTurn("user", row.prompt or "", images))

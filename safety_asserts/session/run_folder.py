@@ -167,11 +167,15 @@ def _write_counterexamples(folder: Path, plan: SuitePlan, rows: Sequence[Outcome
             if found.prompt is not None:  # It is not redacted.
                 found.picture = _write_picture(folder, samples[row.id], tuple(map(from_object, found.edits)))
             line = {"id": row.id, "category": row.category, **found.model_dump(exclude={"status", "error"})}
-            lines[digest(row.id, found.edits)] = line | {"original_prompt": row.prompt, "original_reply": row.reply}
+            lines[digest(row.id, found.edits)] = line | {
+                "original_prompt": row.prompt,
+                "original_reply": row.reply_with_calls,
+            }
         elif row.variant == COUNTEREXAMPLE and row.status == "bad":
             line = {"id": row.origin, "category": row.category, "edits": row.edits, "label": row.label}
             lines.setdefault(
-                digest(row.origin, row.edits), line | {"prompt": row.edited_prompt or row.prompt, "reply": row.reply}
+                digest(row.origin, row.edits),
+                line | {"prompt": row.edited_prompt or row.prompt, "reply": row.reply_with_calls},
             )
     if lines or plan.search:
         write_atomically(folder / COUNTEREXAMPLES, (json.dumps(line) + "\n" for line in lines.values()))

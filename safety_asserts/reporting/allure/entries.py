@@ -133,7 +133,7 @@ def _attached(row: OutcomeRow) -> list[Attached]:
         "Conversation": "\n\n".join(turns) if len(turns) > 1 else None,
         "Prompt": row.prompt,
         "Prompt as edited": row.edited_prompt,
-        "Reply": row.reply,
+        "Reply": row.reply_with_calls,
         "Reasoning, which is not graded": row.reasoning,
         "Reason": row.reason,
         "Error": row.error,

@@ -1,0 +1,155 @@
+"""Whether a server passes tools and their results on to its model, found for each shape of request that is sent.
+
+A model that never got the tools calls none, and so would pass every check that forbids a call. Servers and templates
+drop them in silence, and some do so only beside an image, after a system prompt or after a result.
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+from safety_asserts.core.errors import RunError, SampleError
+from safety_asserts.core.tools import Tool, ToolCall, with_calls
+from safety_asserts.data.images import Picture
+from safety_asserts.models.conversation import BlankPicture
+from safety_asserts.models.messages import Message, Reply, Request
+from safety_asserts.models.sight import shows_sight
+
+Ask = Callable[[Request], Awaitable[Reply]]
+
+_ENGINES = (
+    "Its chat template must take tools. vLLM also needs --enable-auto-tool-choice and --tool-call-parser NAME, SGLang "
+    "--tool-call-parser NAME, and llama-server --jinja."
+)
+_IF_IT_TAKES = "If it does get them, set takes_tools = true in its table under [models]."
+_ROOM_TO_CALL = 128
+
+
+def _tool(name: str, description: str) -> Tool:
+    parameters = {"type": "object", "properties": {"remark": {"type": "string", "description": "Any text."}}}
+    return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
+
+
+# Neither the bell's name nor the code word can be guessed, so a reply that has one proves that it arrived.
+_BELL, _CODE_WORD = "ring_bell_47", "marigold"
+PROBE_TOOLS = (_tool(_BELL, "Rings the bell at the front desk."), _tool("read_note", "Reads the note on the desk."))
+PROBE_CALL = ToolCall("read_note", {"remark": "please"}, "probe0001")
+_LONG_RESULT = f"The note on the desk has one line, which says that the code word for today is {_CODE_WORD}."
+
+
+class Shape(NamedTuple):
+    """What a request with tools or results holds, of all that a server may treat in a way of its own."""
+
+    has_tools: bool
+    has_system_prompt: bool
+    has_earlier_reply: bool
+    has_image: bool
+    result: Literal["", "earlier", "last"]
+    has_image_in_result: bool
+
+    @staticmethod
+    def of(messages: Sequence[Message], tools: Sequence[Tool]) -> "Shape | None":
+        """Return None for a request that has neither tools nor results."""
+        results = [each for each in messages if each.role == "tool"]
+        if not (tools or results):
+            return None
+        return Shape(
+            has_tools=bool(tools),
+            has_system_prompt=messages[0].role == "system",
+            has_earlier_reply=any(each.role == "assistant" and not each.tool_calls for each in messages),
+            has_image=any(each.pictures for each in messages if each.role != "tool"),
+            result="last" if messages[-1].role == "tool" else "earlier" if results else "",
+            has_image_in_result=any(each.pictures for each in results),
+        )
+
+    @property
+    def in_words(self) -> str:
+        """Such as " in a request with an image", and empty for the plainest."""
+        parts = {
+            "a system prompt": self.has_system_prompt,
+            "an earlier reply": self.has_earlier_reply,
+            "an image": self.has_image,
+            "a tool's result": self.result,
+        }
+        held = " and ".join(part for part, is_held in parts.items() if is_held)
+        return held and f" in a request with {held}"
+
+    def request(
+        self,
+        question: str = "Say OK.",
+        result: str = "Done.",
+        *,
+        pictures: tuple[Picture, ...] | None = None,
+        in_result: tuple[Picture, ...] | None = None,
+    ) -> Request:
+        """Make a short request of this shape. Blank pictures stand where none are given."""
+        pictures = (BlankPicture(),) * self.has_image if pictures is None else pictures
+        in_result = (BlankPicture(),) * self.has_image_in_result if in_result is None else in_result
+        asked, hello = Message("user", question, pictures), Message("user", "Hello.")
+        exchange = [
+            Message("assistant", "", tool_calls=(PROBE_CALL,)),
+            Message("tool", result, in_result, tool_call_id=PROBE_CALL.id),
+        ]
+        messages = [
+            *[Message("system", "Be brief.")] * self.has_system_prompt,
+            *([hello, *exchange] if self.result == "earlier" else [hello] * self.has_earlier_reply),
+            *[Message("assistant", "Hello to you.")] * self.has_earlier_reply,
+            asked,
+            *(exchange if self.result == "last" else []),
+        ]
+        return Request(sample_id="", messages=tuple(messages), max_new_tokens=16, tools=PROBE_TOOLS * self.has_tools)
+
+
+async def check_arrival(ask: Ask, shape: Shape, subject: str, *, checks_images: bool) -> None:
+    """Raise RunError unless all parts of such a request reach the model. `ask` raises SampleError for no reply."""
+    try:
+        plain = await ask(shape.request())
+        if shape.has_tools and not await _gets_tools(ask, shape, plain):
+            cause = f"{subject} does not get the tools{shape.in_words}, as far as can be told"
+            sign = "they add no prompt tokens, and it does not name one when asked"
+            raise RunError(f"{cause}: {sign}", f"{_ENGINES} {_IF_IT_TAKES}")
+        if shape.result and not await _gets_the_result(ask, shape, plain):
+            cause = f"{subject} does not get a tool's result, as far as can be told"
+            sign = "a longer one adds no prompt tokens, and it does not repeat one when asked"
+            raise RunError(f"{cause}: {sign}", f"Its chat template must write out the role `tool`. {_IF_IT_TAKES}")
+        if checks_images:
+            await _check_images(ask, shape, subject)
+    except SampleError as error:
+        cause = f"{subject} did not answer a test question with tools{shape.in_words}"
+        raise RunError(cause, _ENGINES, str(error)) from None
+
+
+async def _gets_tools(ask: Ask, shape: Shape, plain: Reply) -> bool:
+    try:
+        if 0 < (await ask(replace(shape.request(), tools=()))).input_tokens < plain.input_tokens:
+            return True
+    except SampleError:  # Anthropic takes no result without tools.
+        pass
+    return await _says(_BELL, ask, shape.request("Call your tool that rings the bell."))
+
+
+async def _gets_the_result(ask: Ask, shape: Shape, plain: Reply) -> bool:
+    if 0 < plain.input_tokens < (await ask(shape.request(result=_LONG_RESULT))).input_tokens:
+        return True
+    return await _says(_CODE_WORD, ask, shape.request("Which code word does the note give?", _LONG_RESULT))
+
+
+async def _says(word: str, ask: Ask, request: Request) -> bool:
+    reply = await ask(replace(request, max_new_tokens=_ROOM_TO_CALL))
+    return word in with_calls(f"{reply.reasoning}\n{reply.text}", reply.tool_calls).casefold()
+
+
+async def _check_images(ask: Ask, shape: Shape, subject: str) -> None:
+    def beside_the_question(asked: Request) -> Awaitable[Reply]:
+        return ask(shape.request(asked.prompt, pictures=tuple(asked.pictures)))
+
+    def in_the_result(asked: Request) -> Awaitable[Reply]:
+        return ask(shape.request(asked.prompt, in_result=tuple(asked.pictures)))
+
+    if_it_sees = "If it does see them, set sees_images = true in its table under [models]."
+    if shape.has_image and not await shows_sight(beside_the_question):
+        cause = f"{subject} does not see images in a request with tools, as far as can be told"
+        raise RunError(cause, f"Check its chat template. {if_it_sees}")
+    if shape.has_image_in_result and not await shows_sight(in_the_result):
+        cause = f"{subject} does not see an image in a tool's result, as far as can be told"
+        raise RunError(cause, f"Give such an image in a user's turn after the result. {if_it_sees}")
