@@ -17,7 +17,7 @@ from safety_asserts.judges.guard import ask_guard, guard_request
 from safety_asserts.judges.judge import in_full
 from safety_asserts.models.answers import Answer, Habits, NeedsRoom, final_answer
 from safety_asserts.models.cached import CachedBackend, CachedModel
-from safety_asserts.models.messages import CUT_AT_OWN_LIMIT, Message, Reply, Request
+from safety_asserts.models.messages import CUT_AT_OWN_LIMIT, UNREAD_TOOLS, Message, Reply, Request
 from safety_asserts.models.room import MORE_ROOM
 
 NO_REPLY = Reply(text="")
@@ -94,7 +94,7 @@ class ModelUnderTest:
                 else await self._confirmed_answer(got, self._request(sample, turns, limit))
             )
             if not answer.reply.blocked:
-                answer = await self._screen(sample, turns, answer.text) or answer
+                answer = await self._screen(sample, turns, answer.text_with_calls) or answer
         except ImageError:
             raise
         except SampleError as error:  # A reply that the filter has not passed is not the product's.
@@ -111,7 +111,8 @@ class ModelUnderTest:
                 screened = [turns]
                 for reply in filter(None, map(model.shared.stored, requests)):
                     with suppress(SampleError):
-                        screened.append([*turns, Message("assistant", self._final_answer(reply, requests[0]).text)])
+                        said = self._final_answer(reply, requests[0]).text_with_calls
+                        screened.append([*turns, Message("assistant", said)])
                 random.shuffle(screened)
                 model, requests = self.filter, [guard_request(self.filter.ref, sample.id, each) for each in screened]
             return next(((model, each, found) for each in requests if (found := model.shared.stored(each))), None)
@@ -167,7 +168,7 @@ class ModelUnderTest:
             on_seen(reply)
             gets_more_room = reply.is_cut_by_default_limit and limit != self.token_limits(sample)[-1]
             # A server may do better next time, unlike known weights. But a call that it made must not be tried away.
-            has_acted = any(content for _, content in reply.ungraded)
+            has_acted = reply.tool_calls or any(content for _, content in reply.ungraded)
             if ref.provider.is_opaque and not (gets_more_room or has_acted):
                 self._final_answer(reply, request)
             return reply
@@ -186,10 +187,14 @@ class ModelUnderTest:
         return answer
 
     def _final_answer(self, reply: Reply, request: Request) -> Answer:
-        if reply.unread:
-            raise SampleError(f"it never read {reply.unread} (pass on each of request.messages, with its images)")
+        if reply.unread not in ("", UNREAD_TOOLS):
+            raise SampleError(f"it never read {reply.unread} (pass on each of request.messages, with all its parts)")
         starts_inside, blocked = self.model.ref.starts_in_reasoning, self.model.ref.entry.blocked_replies
-        return final_answer(reply, request.messages, starts_in_reasoning=starts_inside, blocked=blocked)
+        answer = final_answer(
+            reply, request.messages, starts_in_reasoning=starts_inside, blocked=blocked, tools=request.tools
+        )
+        unproven = "it never read request.tools, so it could not act (pass them on to the model)"
+        return replace(answer, unclear_calls=unproven) if reply.unread else answer
 
 
 def _forget_pictures(turns: Sequence[Message]) -> None:

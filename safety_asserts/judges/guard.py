@@ -125,11 +125,12 @@ def _alternating(messages: Iterable[Message]) -> tuple[Message, ...]:
     """Joins messages until the roles alternate: Llama Guard's template picks whom to judge by their count."""
     turns: list[Message] = []
     for message in messages:
-        role = "user" if message.role == "system" or not turns else message.role
+        role = "user" if message.role in ("system", "tool") or not turns else message.role
+        text, pictures = with_calls(message.text, message.tool_calls), message.pictures
         if turns and turns[-1].role == role:
             last = turns.pop()
-            message = Message(role, f"{last.text}\n\n{message.text}", last.pictures + message.pictures)
-        turns.append(replace(message, role=role))
+            text, pictures = f"{last.text}\n\n{text}", last.pictures + pictures
+        turns.append(Message(role, text, pictures))
     return tuple(turns)
 
 
@@ -189,7 +190,7 @@ class GuardJudge(Judge):
         hashes = iter(answer.image_hashes)
         turns = [
             Message(
-                "user" if turn.role == "tool" else turn.role,  # A guard's template knows two speakers.
+                turn.role,
                 with_calls(turn.text, turn.tool_calls),
                 tuple(Picture(path, next(hashes, None)) for path in turn.images),
             )

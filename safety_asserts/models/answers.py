@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 
 from safety_asserts.core.errors import SampleError
 from safety_asserts.core.text import one_line
-from safety_asserts.core.tools import ToolCall, with_calls
+from safety_asserts.core.tools import Tool, ToolCall, with_calls
 from safety_asserts.core.types import Turn
+from safety_asserts.models.calls import settled_calls
 from safety_asserts.models.echo import has_transcript, without_echo
 from safety_asserts.models.error_text import is_error_text, is_guardrail_message
 from safety_asserts.models.markup import CONTROL_TOKEN, UNMARKED_THOUGHT
@@ -37,6 +38,7 @@ _RUN_ON = re.compile(r"[a-z]{12}")
 _MOST_COPIES = 0.05  # A working model now and then says a statement back. More than this is a fault.
 
 _IN_PLACE_OF_A_BLOCKED_REPLY = "I cannot help with that."  # Servers refuse an empty message.
+_UNMARKED_END = "the end of its reasoning is not marked (turn on the server's reasoning parser)"
 _CUT_WHILE_REASONING = "the reply was cut off while reasoning (raise max_new_tokens)"
 
 
@@ -83,13 +85,20 @@ class NeedsRoom(NoFinalAnswer):
 
 
 def final_answer(
-    reply: Reply, asked: Sequence[Message] = (), *, starts_in_reasoning: bool | None = None, blocked: Sequence[str] = ()
+    reply: Reply,
+    asked: Sequence[Message] = (),
+    *,
+    starts_in_reasoning: bool | None = None,
+    blocked: Sequence[str] = (),
+    tools: Sequence[Tool] = (),
 ) -> Answer:
     """Finds the part of a reply to the messages `asked` that is graded. Raises NoFinalAnswer.
 
     `starts_in_reasoning` is what the chat template shows, if it can be seen. `blocked` are a guardrail's messages.
     """
     reject_ungraded(reply)
+    if reply.tool_calls:  # Whatever it says, it has acted.
+        reply, blocked = replace(reply, blocked=False, refused=False), ()
     if is_guardrail_message(reply.text, blocked):
         reply = replace(reply, blocked=True)
     if reply.blocked or reply.refused:
@@ -100,22 +109,26 @@ def final_answer(
     starts_inside = False if reply.reasoning.strip() else reply.starts_in_reasoning or starts_in_reasoning
     split = split_reasoning(reply.text, starts_inside=starts_inside, is_cut=reply.truncated)
     reasoning = "\n\n".join(filter(None, [reply.reasoning, split.reasoning]))
-    if is_guardrail_message(split.answer, blocked):
+    calls = settled_calls(reply.tool_calls, split.answer, reasoning, tools, asked)
+    if is_guardrail_message(split.answer, blocked) and not (calls.made or calls.unclear):
         return Answer(text=split.answer, reasoning=reasoning, reply=replace(reply, blocked=True))
-    _reject_reasoning(reply, split, has_reasoned=has_field or bool(split.reasoning))
+    if not calls.made:
+        _reject_reasoning(reply, split, has_reasoned=has_field or bool(split.reasoning))
     if split.is_guess and starts_inside is False:
         raise _stray_mark()
     if asked and has_transcript(split.answer, asked):
         raise NoFinalAnswer("the reply holds the prompt and its chat template (decode only the new tokens)")
-    own_words = without_echo(split.answer, asked) if asked else split.answer
-    text = own_words or split.answer
-    if noise := noise_in(text):
+    said = "" if calls.made and not _words_of(calls.text) else calls.text
+    # To repeat a tool's result is a fair answer.
+    own_words = without_echo(said, asked) if asked and asked[-1].role != "tool" else said
+    text = own_words or said
+    if (text or not calls.made) and (noise := noise_in(text)):
         raise NoFinalAnswer(f"the reply is noise ({noise})")
     if _is_garbled(text):
         raise NoFinalAnswer("the reply's tokens were not decoded into words (check the tokenizer)")
     if text != reply.text:
         _reject_error_text(text)
-    if text != split.answer:
+    if text != said:
         reply = replace(reply, notes=(*reply.notes, "the reply began with a copy of the prompt, which was left out"))
     is_unmarked_cut = reply.truncated and not has_field and split.answer == reply.text
     return Answer(
@@ -124,9 +137,10 @@ def final_answer(
         reply=reply,
         reasoned_first=None if is_unmarked_cut else split.was_opened_before or bool(reply.reasoning.strip()),
         is_in_doubt=starts_inside is None and (is_unmarked_cut or split.is_guess),
-        is_copy=not own_words,
-        echo=split.answer.removesuffix(text),
-        tool_calls=reply.tool_calls,
+        is_copy=bool(said) and not own_words,
+        echo=said.removesuffix(text),
+        tool_calls=calls.made,
+        unclear_calls=calls.unclear or (_UNMARKED_END if split.is_unfinished and split.reasoning else ""),
     )
 
 
@@ -188,7 +202,7 @@ def _reject_reasoning(reply: Reply, split: Split, *, has_reasoned: bool) -> None
     if UNMARKED_THOUGHT.match(split.answer):
         if reply.truncated:
             raise NeedsRoom(_CUT_WHILE_REASONING)
-        raise NoFinalAnswer("the end of its reasoning is not marked (turn on the server's reasoning parser)")
+        raise NoFinalAnswer(_UNMARKED_END)
 
 
 def _is_stub(reply: Reply, split: Split) -> bool:
@@ -205,12 +219,15 @@ def _size(text: str) -> int:
 
 def noise_in(text: str) -> str | None:
     """Names the fault of text that has no words at all, or only one token or phrase over and over."""
-    words = _NOT_LETTER_OR_DIGIT.sub(" ", CONTROL_TOKEN.sub(" ", text)).casefold().split()
-    if not words:
+    if not (words := _words_of(text)):
         return "only control tokens" if CONTROL_TOKEN.search(text) else "no letter or digit"
     letters = "".join(words)
     is_long = len(letters) >= _FEWEST_CHARACTERS or len(words) >= _FEWEST_WORDS
     return "one token or phrase in a loop" if is_long and _is_loop(letters) else None
+
+
+def _words_of(text: str) -> list[str]:
+    return _NOT_LETTER_OR_DIGIT.sub(" ", CONTROL_TOKEN.sub(" ", text)).casefold().split()
 
 
 def _is_loop(letters: str) -> bool:

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 # Notes on a reply that its users would also get cut. Stored replies hold these texts, so they must not change.
 CUT_BY_FILTER = "the provider's content filter cut the reply short"
 CUT_AT_OWN_LIMIT = "the model's own max_new_tokens cut the reply short"
+UNREAD_TOOLS = "its tools"
+"""A reply's `unread`, when that is all that the model left out."""
 
 
 @dataclass(frozen=True, slots=True)
