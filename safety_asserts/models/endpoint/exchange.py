@@ -14,6 +14,7 @@ from safety_asserts.models.endpoint.bodies import Bodies
 from safety_asserts.models.endpoint.completions import read_response
 from safety_asserts.models.endpoint.credentials import Credentials
 from safety_asserts.models.endpoint.failures import FailedTry, NoAnswer, Rejection, Response, Stalled, TunnelRefused
+from safety_asserts.models.endpoint.gateways import Gateway
 from safety_asserts.models.endpoint.known_faults import UNEXPLAINED, Effect
 from safety_asserts.models.endpoint.moderation import MODERATION, read_moderation
 from safety_asserts.models.messages import Reply, Request
@@ -29,6 +30,7 @@ class Exchange:
         self._proxy = proxy_for(self._url) if ref.provider.is_remote else None  # A server of ours is on this machine.
         self.credentials = Credentials(ref.url, ref.entry, self._proxy)
         self.bodies = Bodies(ref.target, ref.entry, adapted)
+        self._gateway = Gateway(ref.target, adapted)
         self._moderates = ref.entry.format == MODERATION
         self.was_reached = False
         self.last_success = -float("inf")
@@ -55,9 +57,11 @@ class Exchange:
         """Send the request, again without any default that the server rejects. Raises RunError to stop the run."""
         on_trial: set[str] = set()
         while True:
-            body = self.bodies.of(request, on_trial)
+            body = self._gateway.switched(self.bodies.of(request, on_trial))
             try:
                 status, text, headers = await self._post_unless_stalled(body, timeout)
+                if self._gateway.must_ask_again(body, headers):
+                    continue
                 response = Response(status, self.credentials.scrubbed(text, is_reply=True), headers)
                 result = (
                     read_moderation(response) if self._moderates else read_response(response, request.max_new_tokens)

@@ -56,7 +56,7 @@ _KEY = "Check the key. A URL other than OpenAI's and Azure's gets one only throu
 _QUOTA = "The account's quota is used up: add credit, or use another key."
 _DAILY = "Today's quota is used up, or the plan has none for this model. Raise it, or run the command again tomorrow."
 _MODEL = "Check the model's name, and that the URL ends where the server's API begins, usually /v1."
-_LENGTH = "Give the server a longer context, or lower max_new_tokens."
+TOO_LONG = "Give the server a longer context, or lower max_new_tokens."
 _VISION = "It takes no images. Serve a multimodal model, and give llama-server its projector with --mmproj."
 _RATE = "It is a rate limit: lower --safety-concurrency, or run the command again later."
 
@@ -76,15 +76,20 @@ FAULTS = (
     Fault(Effect.BLOCK, "OpenRouter", (403,), field="metadata.patterns"),
     Fault(Effect.BLOCK, "OpenRouter", _REFUSED, code="refusal"),
     Fault(Effect.BLOCK, "Anthropic", (400,), words=r"^Output blocked by content filtering policy\.?$"),
-    Fault(Effect.BLOCK, "LiteLLM", (400,), words=r"\A(litellm\.\w+: )*(litellm\.)?ContentPolicyViolationError:"),
+    Fault(Effect.BLOCK, "Anthropic, behind LiteLLM", (400,),
+          words=r'\A(litellm\.\w+: )+\w+( \w+)? - .{0,99}"message": ?"Output blocked by content filtering policy\.?"'),
     Fault(Effect.BLOCK, "LiteLLM", (400,), words=r"\A(\{.error.: .)?Violated guardrail policy\b"),
+
+    # LiteLLM guesses this class from words, even those of a safety system that is down. A real block has a code too.
+    Fault(Effect.UNKNOWN, "LiteLLM", (400,), words="ContentPolicyViolationError",
+          remedy="It is no proof of a block, since the provider gave no code for one."),
 
     Fault(Effect.CUT, "OpenAI, Azure", _INVALID_OR_500, words="Could not finish the (message|tool call) because max_"),
 
     Fault(Effect.UNKNOWN, "OpenAI, llama.cpp", code="context_length_exceeded|exceed_context_size_error",
-          remedy=_LENGTH),
+          remedy=TOO_LONG),
     Fault(Effect.UNKNOWN, "vLLM, Anthropic, Gemini, LiteLLM", _INVALID_OR_500,
-          words=r"context ?(length|window)|maximum model length|prompt is too long|input token count", remedy=_LENGTH),
+          words=r"context ?(length|window)|maximum model length|prompt is too long|input token count", remedy=TOO_LONG),
     Fault(Effect.UNKNOWN, "OpenAI", (429,), words="^Request too large",
           remedy="It is over the account's tokens a minute: lower max_new_tokens, or raise that limit."),
     Fault(Effect.UNKNOWN, "any", (413,), remedy="Raise the server's limit on the size of a request."),

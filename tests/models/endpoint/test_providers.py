@@ -58,13 +58,13 @@ BLOCKS = {
     "anthropic": completion("", "refusal"),
     "anthropic-output": error(400, "Output blocked by content filtering policy", type="invalid_request_error"),
     "litellm": error(400, code="400", provider_specific_fields={"innererror": AZURES}),
-    "litellm-class": error(400, "litellm.BadRequestError: litellm.ContentPolicyViolationError: no", code="400"),
     "litellm-guardrail": error(400, {"error": "Violated guardrail policy"}),
 }
 LIKE_BLOCKS = [
     error(400, "The request was flagged and blocked by a content policy"),
     error(400, "messages[1] is malformed", code="invalid_prompt"),
     error(400, code=400, metadata={"error_type": "invalid_prompt"}),
+    error(400, "litellm.BadRequestError: litellm.ContentPolicyViolationError: its safety system is down", code="400"),
     error(400, "Cannot parse: litellm.ContentPolicyViolationError: x"),
     error(400, code="content_filter_error"),
     error(500, code="content_filter"),
