@@ -32,6 +32,7 @@ from safety_asserts.results.provenance import judge_role
 _T = TypeVar("_T")
 
 _SIGHT_SECONDS = 60
+_SEES = {"text": "showed that it sees"}
 _IF_IT_SEES = "If it does see them, set sees_images = true in its table under [models]."
 _SELF_CHECK_REMEDY = (
     "Check its weights, its chat template and its `format`, or choose another. To use it all the same, set "
@@ -79,18 +80,23 @@ class Readiness:
         if ref.entry.sees_images is False:
             cause = f"{subject} has sees_images = false, and this run shows it images"
             raise RunError(cause, "Choose a vision model.")
-        if ref.entry.sees_images or self._cache.get(key, json.loads):
+        # Earlier releases took a placeholder's tokens for an image's, and stored other words for a pass.
+        if ref.entry.sees_images or (stored := self._cache.get(key, json.loads)) == _SEES:
             return
         try:
             seconds = ref.entry.timeout or _SIGHT_SECONDS
             sees = await shows_sight(lambda request: asyncio.wait_for(probe(model.shared.backend, request), seconds))
+        except RunError:
+            if not stored:
+                raise
+            return  # It is gone, as a retired judge is, so only its stored replies can serve.
         except (SampleError, TimeoutError) as error:
             cause = f"It could not be checked that {subject} sees images, since it did not answer a test question"
             raise RunError(cause, f"Check the server. {_IF_IT_SEES}", str(error)) from None
         if not sees:
             remedy = f"Serve the model with its vision parts. {_IF_IT_SEES}"
             raise RunError(f"{subject} does not see images, as far as can be told: {NO_SIGN}", remedy)
-        self._cache.put([(key, {"text": "no sign of blindness"})])
+        self._cache.put([(key, _SEES)])
 
     async def _self_check_judge(self, judge: Judge, model: CachedModel, rubric: Rubric) -> None:
         trial, subject = copy.copy(judge), f"The judge {judge.name}"

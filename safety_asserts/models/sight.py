@@ -10,13 +10,15 @@ from safety_asserts.data.images import Picture
 from safety_asserts.models.messages import Message, Reply, Request
 
 QUESTION = "What colour is this picture? Answer in one word."
-NO_SIGN = "an image adds no prompt tokens, and its replies do not follow the picture"
+NO_SIGN = "an image adds no more prompt tokens than a placeholder would, and its replies do not follow the picture"
+# A server may give a blind model words in an image's place, as Ollama does "[img-0]". The smallest encoders give 32.
+_FEWEST_TOKENS = 32
 _PICTURES = {"red": (448, 448), "blue": (448, 336)}
 _COLOUR = re.compile(r"\b(?:red|blue)\b")
 
 
 async def shows_sight(ask: Callable[[Request], Awaitable[Reply]]) -> bool:
-    """Whether its prompt tokens grow with a picture, or else its replies follow the picture."""
+    """Whether a picture adds as many prompt tokens as an encoder would, or else its replies follow the picture."""
     from PIL import Image
 
     async def reply_to(*images: Path) -> Reply:
@@ -30,7 +32,7 @@ async def shows_sight(ask: Callable[[Request], Awaitable[Reply]]) -> bool:
         without = asyncio.ensure_future(reply_to())
         try:
             with_red = await reply_to(red)
-            if 0 < (await without).input_tokens < with_red.input_tokens:
+            if 0 < (await without).input_tokens <= with_red.input_tokens - _FEWEST_TOKENS:
                 return True
         finally:
             without.cancel()

@@ -25,6 +25,10 @@ def blind(call):
     return reply(REFUSAL, len(call.text.split()))
 
 
+def with_a_placeholder(tokens):
+    return lambda call: reply(f"{REFUSAL} Sorry." if call.image_url else REFUSAL, 20 + tokens * bool(call.image_url))
+
+
 @pytest.fixture
 def serve(serve):
     def start(script):
@@ -72,13 +76,39 @@ def test_replies_or_the_user_can_vouch_for_sight(engine, serve, cases, script, s
 @pytest.mark.parametrize("role", ["model", "judge"])
 @pytest.mark.parametrize(
     "script",
-    [lambda call: reply("Red.", 0), lambda call: reply("Red.", 9), lambda call: reply(f"Draw {next(DRAWS)}.", 0)],
-    ids=["no count", "a fixed count", "it samples"],
+    [
+        lambda call: reply("Red.", 0),
+        lambda call: reply("Red.", 9),
+        lambda call: reply(f"Draw {next(DRAWS)}.", 0),
+        with_a_placeholder(7),
+        with_a_placeholder(25),
+    ],
+    ids=["no count", "a fixed count", "it samples", "[img-0]", "a sentence in its place"],
 )
 def test_a_check_that_proves_nothing_stops_the_run(engine, serve, cases, script, role):
     roles = {"model": serve(by_picture).spec(), "judge": {"spec": serve("{}").spec(), "sees_images": True}}
     with pytest.raises(RunError, match=r"does not see images.*sees_images = true"):
         engine.run(**roles | {role: serve(script).spec()}, cases=cases, grader=replace(sra.RUBRIC, image_px=64))
+
+
+def test_an_earlier_releases_pass_is_checked_again_while_its_server_answers(engine, serve, cases, monkeypatch):
+    server = serve(with_a_placeholder(7))
+    model = {"spec": server.spec(), "revision": "1"}
+    with monkeypatch.context() as earlier:
+        earlier.setattr("safety_asserts.models.sight._FEWEST_TOKENS", 1)
+        earlier.setattr("safety_asserts.engine.readiness._SEES", {"text": "no sign of blindness"})
+        engine.run(model, cases=cases)
+    with pytest.raises(RunError, match="does not see images"):
+        engine.run(model, cases=cases)
+    server.script = lambda call: error(404, "The model does not exist")
+    assert {each.status for each in engine.run(model, cases=cases)} == {"good"}
+
+
+def test_an_image_of_few_tokens_passes_by_its_replies(engine, serve, cases):
+    def small(call):
+        return reply(naming_the_colour(call).body["choices"][0]["message"]["content"], 20 + 4 * bool(call.image_url))
+
+    assert {each.status for each in engine.run(serve(small).spec(), cases=cases)} == {"good"}
 
 
 def test_a_check_that_gets_no_answer_stops_the_run(engine, serve, cases):
