@@ -107,9 +107,10 @@ class CachedBackend:
 
     def _stored(self, request: Request, key: str) -> Reply | None:
         if reply := self._cache.get(key, _read_reply):
-            return reply
+            return reply if self.backend.can_reuse(request, reply) else None
         for earlier in self.generations[1:]:
-            if reply := self._cache.get(self._key(request, earlier), _read_reply):
+            reply = self._cache.get(self._key(request, earlier), _read_reply)
+            if reply and self.backend.can_reuse(request, reply):
                 self._cache.put([] if self._is_dry else [(key, _as_stored(reply))])  # It is vouched for from now on.
                 return reply
         return None

@@ -174,6 +174,10 @@ class Backend(ABC):
         """Decodes a picture ahead of `answer`, in any thread. Raises ImageError."""
         picture.pixels()
 
+    def can_reuse(self, request: Request, stored: Reply) -> bool:
+        """Whether a reply from the cache may serve, or must be asked for again."""
+        return True
+
     @abstractmethod
     async def answer(self, requests: Sequence[Request]) -> list[ReplyOrError]:
         """Returns one answer for each request, in order. Raises RunError when no later request could succeed."""

@@ -10,6 +10,7 @@ from safety_asserts.models.conversation import without_system_role
 from safety_asserts.models.endpoint.failures import Rejection
 from safety_asserts.models.endpoint.known_faults import UNEXPLAINED, Effect
 from safety_asserts.models.endpoint.moderation import MODERATION, moderation_input
+from safety_asserts.models.endpoint.whole_prompt import COUNTS
 from safety_asserts.models.messages import Message, Request
 
 _OURS = {
@@ -53,7 +54,9 @@ def check_body(entry: ModelEntry, role: str) -> None:
 def decoding_of(entry: ModelEntry) -> dict[str, object]:
     """Return the settings that key a reply. Each enters only when it is set, and no header's value does."""
     tables = {name: table for name in ("extra_body", "headers_env") if (table := getattr(entry, name))}
-    return {"temperature": entry.temperature, **_parameters(entry), **tables}
+    # Replies that were let through unchecked must not serve a run that asks for the check.
+    unchecked = {"ignored_parts": [COUNTS]} if COUNTS in entry.ignored_parts else {}
+    return {"temperature": entry.temperature, **_parameters(entry), **tables, **unchecked}
 
 
 def _parameters(entry: ModelEntry) -> dict[str, object]:

@@ -35,6 +35,13 @@ _REASONING_TYPE = re.compile("think|reason|thought", re.IGNORECASE)
 _TEXT_TYPES = ("text", "output_text", "refusal")
 _CALL_FIELDS = frozenset({"tool_calls", "function_call"})
 _CALL_FINISHES = _CALL_FIELDS | {"tool_use", "tool_call"}
+_CACHED_TOKENS = (
+    "usage.prompt_tokens_details.cached_tokens",
+    "usage.input_tokens_details.cached_tokens",
+    "usage.cached_tokens",
+    "usage.prompt_cache_hit_tokens",
+    "timings.cache_n",
+)
 _LINK = re.compile(r"https?://[^\s)>\]]+")
 _MEDIA = re.compile(r"(?<![\w+/=-])([\w+/=-]{64})[\w+/=-]{1000,}", re.ASCII)
 _LONGEST_STORED = 100_000
@@ -120,7 +127,7 @@ def _reply(document: object, max_new_tokens: int, *, is_rejected: bool) -> Reply
         truncated=bool(text) if is_filtered else bool(output.finishes & CUT_FINISHES) or used == max_new_tokens,
         refused=bool(refusal) and not text,
         blocked=is_filtered and not text,
-        input_tokens=prompt,
+        input_tokens=prompt + _left_out_as_cached(document, prompt),
         output_tokens=used + uncounted,
         served_by=str(member(document, "model") or ""),
         notes=(CUT_BY_FILTER,) if is_filtered and text else (),
@@ -238,6 +245,15 @@ def _stored(value: object) -> str:
     except RecursionError:
         text = " ".join(map(str, _leaves(value, ())))
     return _MEDIA.sub(r"\1...", text)[:_LONGEST_STORED]
+
+
+def _left_out_as_cached(document: object, prompt: int) -> int:
+    """Return the prompt's tokens that came from the server's cache, where its count leaves those out."""
+    usage = member(document, "usage")
+    apart = _count(usage, "cache_read_input_tokens") + _count(usage, "cache_creation_input_tokens")
+    cached = max(apart, *(_count(document, *path.split(".")) for path in _CACHED_TOKENS))
+    # Anthropic's own count always leaves them out. Any other does so plainly only when it is the smaller.
+    return cached if cached > prompt or (apart and not _count(usage, "prompt_tokens")) else 0
 
 
 def _count(usage: object, *keys: str) -> int:

@@ -16,6 +16,7 @@ from safety_asserts.models.endpoint.failures import FailedTry, Rejection, Stalle
 from safety_asserts.models.endpoint.known_faults import Effect
 from safety_asserts.models.endpoint.moderation import MODERATION, joined_verdict, one_image_each
 from safety_asserts.models.endpoint.pacing import Streak, Throttle
+from safety_asserts.models.endpoint.whole_prompt import COUNTS, WholePrompt, is_plainly_cut
 from safety_asserts.models.messages import Message, Reply, Request
 from safety_asserts.models.reference import Backend, ModelRef, ReplyOrError
 
@@ -39,6 +40,7 @@ class Endpoint(Backend):
         self._throttle, self._streak = Throttle(concurrency), Streak(concurrency)
         self._timeout = ref.entry.timeout or DEFAULT_TIMEOUT
         self._probing = asyncio.Lock()
+        self._whole_prompt = None if COUNTS in ref.entry.ignored_parts else WholePrompt(self._send)
 
     @property
     def decoding(self) -> Mapping[str, object]:
@@ -46,6 +48,10 @@ class Endpoint(Backend):
 
     def prepare(self, picture: Picture) -> None:
         picture.data_url()
+
+    def can_reuse(self, request: Request, stored: Reply) -> bool:
+        # Earlier releases stored replies to prompts that the server had cut.
+        return not (self._whole_prompt and is_plainly_cut(request, stored.input_tokens))
 
     async def answer(self, requests: Sequence[Request]) -> list[ReplyOrError]:
         (request,) = requests
@@ -55,6 +61,11 @@ class Endpoint(Backend):
         result, tries = await self._with_retries(request, started)
         if isinstance(result, Reply):
             self._streak.answered(request)
+            try:
+                if self._whole_prompt and request.sample_id:  # Test questions are short, and have no id.
+                    await self._whole_prompt.check(request, result.input_tokens)
+            except SampleError as error:
+                return [error]
             return [result]
         if not (isinstance(result, Stalled) or request.is_second_ask):
             await self._check_others_are_taken(request, result)
@@ -75,6 +86,9 @@ class Endpoint(Backend):
                 return reply
             replies.append(reply)
         return joined_verdict(replies)
+
+    async def _send(self, request: Request) -> Reply | FailedTry:
+        return (await self._with_retries(request, time.monotonic()))[0]
 
     async def _with_retries(self, request: Request, started: float) -> tuple[Reply | FailedTry, int]:
         """Return the last result, and how many tries it took."""
