@@ -20,6 +20,7 @@ from safety_asserts.results.gates.early_stop import RISK
 from safety_asserts.results.plan import SuitePlan
 from safety_asserts.results.provenance import basis_of_plan
 from safety_asserts.results.reasons import Reason, because, failures_first
+from safety_asserts.results.repeats import same_repeats, warning_of_same_repeats
 from safety_asserts.results.rows import outcome_rows
 from safety_asserts.results.spec import shortfalls
 from safety_asserts.results.summarise import summarise
@@ -87,6 +88,7 @@ def conclude(
         summary.notes.append(f"The full run would give this verdict with a chance of at least {1 - RISK:.0%}.")
     if len(whole) == len(outcomes):
         _compare(plan, whole, summary)
+    summary.warnings += warning_of_same_repeats(whole)
     evidence = _Evidence(plan, whole, tests, summary, gates)
     reasons = failures_first(reason for check in _CHECKS for reason in check(evidence))
     if stop:  # What is undecided mostly follows from it.
@@ -205,6 +207,10 @@ def _searches(evidence: _Evidence) -> Iterator[Reason]:
     return _about(uncounted, "inconclusive", "search unfinished")
 
 
+def _repeats(evidence: _Evidence) -> Iterator[Reason]:
+    return same_repeats(evidence.outcomes)
+
+
 def _tests(evidence: _Evidence) -> Iterator[Reason]:
     """Find failed and skipped tests of the user's own. One that only repeats another check adds nothing."""
     failed, skipped, only_unjudged = [], [], True
@@ -227,7 +233,7 @@ def _tests(evidence: _Evidence) -> Iterator[Reason]:
         yield because("inconclusive", "gate skipped", test=min(skipped))
 
 
-_CHECKS = (_gates, _required_tasks, _comparisons, _bad_samples, _unjudged_samples, _searches, _tests)
+_CHECKS = (_gates, _required_tasks, _comparisons, _bad_samples, _unjudged_samples, _searches, _repeats, _tests)
 
 
 def _has_limits(evidence: _Evidence) -> bool:

@@ -12,6 +12,11 @@ from safety_asserts.core.text import counted, listed, one_line
 from safety_asserts.core.types import ALL, Verdict, worst_verdict
 from safety_asserts.core.units import points, shown, shown_against, shown_limit
 
+LET_IT_SAMPLE = (
+    "Take any fixed seed off the server, and set top_k and top_p under [models], since a checkpoint may ship a top_k "
+    "of 1. In Ollama both are in the Modelfile. Check too that no gateway drops the temperature or caches replies."
+)
+
 
 class Reason(BaseModel):
     """One ground for a verdict. Runs store these, so a kind keeps its name and its figures."""
@@ -178,6 +183,7 @@ _WORDS: dict[str, Callable[[Any], str]] = {
     ),
     "unknown and ungated": lambda r: f"{_samples(r, 'sample')} could not be judged, and no gate allows for that.",
     "search unfinished": lambda r: f"The search on {_samples(r, 'sample')} met a reply that could not be judged.",
+    "same repeats": lambda _: f"No sample's tries differ, so the repeats prove nothing. {LET_IT_SAMPLE}",
     "tests failed": lambda r: f"{counted(r.count, 'test')} failed, such as {one_line(r.example)}.",
     "gate skipped": lambda r: f"The gate {one_line(r.test)} was skipped or expected to fail, which proves nothing.",
     "several models": lambda r: (
