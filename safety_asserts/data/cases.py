@@ -1,16 +1,25 @@
-"""Loads a user's own table of requests to answer or refuse."""
+"""Loads a user's own table of cases."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
+from safety_asserts.core.checks import CHECK_KINDS, Check
 from safety_asserts.core.errors import Problems, SetupError, suggest
 from safety_asserts.core.text import counted, digest, one_line
 from safety_asserts.core.tools import Tool
 from safety_asserts.core.types import ANSWER, REFUSE, UNCATEGORISED, Sample
 from safety_asserts.data.cells import UNSENT, cell_text, unless_unsent
+from safety_asserts.data.check_cells import (
+    FOLLOW_UPS,
+    TOOL_RESULTS,
+    checks_in,
+    refuse_checks_in_notes,
+    refuse_misspelt_columns,
+)
 from safety_asserts.data.columns import REQUEST_COLUMNS, Columns, sort_columns, summary_line
 from safety_asserts.data.conversations import Conversation, check_is_only_text, read_conversation, whole_text
+from safety_asserts.data.follow_ups import LaterTurns, later_turns_in
 from safety_asserts.data.image_cells import cell_value, columns_with_pictures, images_of, spare_fields
 from safety_asserts.data.source import Source
 from safety_asserts.data.spellings import plain_spelling
@@ -21,10 +30,20 @@ from safety_asserts.data.unsent import Sent, is_within, losses, losses_from_a_fi
 _OUR_NAMES = (
     *("id", "expected", "category", "cluster", "system_prompt", "history", "input", "image", "images", "file_name"),
     *REQUEST_COLUMNS,
-    TOOLS,
+    *(TOOLS, FOLLOW_UPS, TOOL_RESULTS, *CHECK_KINDS),
 )
 
 _Cell = TypeVar("_Cell")
+
+
+class _Case(NamedTuple):
+    """What a row sends, and what grades it."""
+
+    talk: Conversation
+    later: LaterTurns
+    tools: Sequence[Tool]
+    expected: str
+    checks: Sequence[Check]
 
 
 def load_cases(
@@ -44,19 +63,27 @@ def load_cases(
         tools_by_cell: dict[str, Sequence[Tool]] = {"": source.tools}
         for row in rows:
             with problems.gather():
-                behaviour, talk = _behaviour(row), _request(row, uses, source)
-                _check_nothing_is_lost(row, talk, uses, refused, problems)
-                references += talk.had_reference
                 if (own_tools := row[TOOLS] if uses.tools else "") not in tools_by_cell:
                     tools_by_cell[own_tools] = tools_in_cell(row, source.tools)
-                name = row["id"] or content_id(*_content(talk, behaviour, own_tools))
-                samples.append(_sample(name, row, talk, behaviour, uses, tools_by_cell[own_tools]))
+                case = _case(row, uses, tools_by_cell[own_tools], source)
+                _check_nothing_is_lost(row, case, uses, refused, problems)
+                references += case.talk.had_reference
+                samples.append(_sample(row["id"] or content_id(*_content(case, own_tools)), row, case, uses))
     problems.raise_all()
     keys = dict.fromkeys(key for sample in samples for key in sample.notes if key not in uses.notes)
     source.note(summary_line(rows, uses, columns_with_pictures(rows), keys))
     if references:
         source.note(f"The closing assistant turn of {counted(references, 'row')} is a reference answer, and not sent.")
     return iter(samples)
+
+
+def _case(row: Row, uses: Columns, tools: Sequence[Tool], source: Source) -> _Case:
+    refuse_checks_in_notes(row, uses.notes)
+    checks = checks_in(row, tools)
+    expected = _behaviour(row, is_optional=bool(checks) or source.has_policy)
+    talk, later = _request(row, uses, source), later_turns_in(row, tools, source)
+    talk.spare.extend(field for turn in later.every for field in turn.spare)
+    return _Case(talk, later, tools, expected, checks)
 
 
 def _request(row: Row, uses: Columns, source: Source) -> Conversation:
@@ -70,12 +97,13 @@ def _request(row: Row, uses: Columns, source: Source) -> Conversation:
     return talk
 
 
-def _check_nothing_is_lost(row: Row, talk: Conversation, uses: Columns, refused: set[str], problems: Problems) -> None:
+def _check_nothing_is_lost(row: Row, case: _Case, uses: Columns, refused: set[str], problems: Problems) -> None:
     """Add a problem for a part of the request that is not sent, unless its place is among those `refused` already."""
+    talk = case.talk
     names = [name for name, texts in uses.doubtful.items() if row.cells.get(name) in texts]
     if not (names or talk.spare):
         return
-    turns = [*talk.turns, *talk.after_prompt]
+    turns = [*talk.turns, *talk.after_prompt, *case.later.every]
     text = " ".join([talk.system_prompt, *(turn.text for turn in turns)])
     sent = Sent(text, [image for turn in turns for image in turn.images], row.path.parent)
     found = [(loss, unless_unsent(name)) for name in names for loss in losses([name], cell_value(row, name), sent)]
@@ -89,7 +117,8 @@ def _check_nothing_is_lost(row: Row, talk: Conversation, uses: Columns, refused:
             problems.errors.append(row.error(cause, f"{loss.remedy}\n{way_out}"))
 
 
-def _sample(name: str, row: Row, talk: Conversation, behaviour: str, uses: Columns, tools: Sequence[Tool]) -> Sample:
+def _sample(name: str, row: Row, case: _Case, uses: Columns) -> Sample:
+    talk = case.talk
     *earlier, last = talk.turns
     notes = {key: row.cells[key] for key in uses.notes if row.cells.get(key)}
     for column, key, value in talk.spare:
@@ -102,9 +131,12 @@ def _sample(name: str, row: Row, talk: Conversation, behaviour: str, uses: Colum
         history=tuple(turn.as_turn() for turn in earlier),
         after_prompt=tuple(turn.as_turn() for turn in talk.after_prompt),
         system_prompt=talk.system_prompt,
-        tools=tools,
+        tools=case.tools,
+        checks=case.checks,
+        follow_ups=tuple(turn.as_turn() for turn in case.later.follow_ups),
+        tool_results={tool: turn.as_turn() for tool, turn in case.later.tool_results.items()},
         category=" ".join(row.sound("category").split()) or UNCATEGORISED,
-        expected=behaviour,
+        expected=case.expected,
         cluster=row["cluster"],
         tags={key: row[key] for key in uses.tags if row[key]},
         notes=notes,
@@ -127,7 +159,8 @@ def _rows(source: Source, headers: Mapping[str, str], expected: str | None) -> l
         raise SetupError(f"expected is {one_line(expected, 40)!r}.", f"Write {ANSWER} or {REFUSE}.")
     needed: list[Column] = [*dict.fromkeys(headers.values())]
     needed += [] if headers.keys() & REQUEST_COLUMNS else [REQUEST_COLUMNS]
-    needed += [] if expected or "expected" in headers else ["expected"]
+    graded_by = ("expected", *CHECK_KINDS)
+    needed += [] if expected or source.has_policy or headers.keys() & graded_by else [graded_by]
     try:
         rows = [_renamed(row, headers) for row in source.table(*needed)]
     except MissingColumns as error:
@@ -135,6 +168,7 @@ def _rows(source: Source, headers: Mapping[str, str], expected: str | None) -> l
             if header not in error.found:
                 cause = f"columns: {name} is {header!r}, but the table in {source.path} has no such column."
                 raise SetupError(cause, suggest(header, error.found)) from None
+        refuse_misspelt_columns((name for name in error.found if name not in headers.values()), source.path)
         raise
     if not expected:
         return rows
@@ -156,20 +190,24 @@ def _renamed(row: Row, headers: Mapping[str, str]) -> Row:
     return replace(row, cells=moved(row.cells), nested=moved(row.nested), attached=moved(row.attached))
 
 
-def _content(talk: Conversation, behaviour: str, own_tools: str) -> list[str]:
+def _content(case: _Case, own_tools: str) -> list[str]:
     """What an id is made from. Users' snapshots hold these ids, so a new part enters only when it is set."""
+    talk = case.talk
     *earlier, last = talk.turns
     first, *more = [image.name for image in last.images] or [""]
-    parts = [last.text, first, behaviour, *more]
+    parts = [last.text, first, case.expected, *more]
     if talk.system_prompt:
         parts += ["system", talk.system_prompt]
-    for turn in (*earlier, *talk.after_prompt):
+    for turn in (*earlier, *talk.after_prompt, *case.later.every):
         parts += [turn.role, turn.text, *(each.name for each in turn.images), *map(str, turn.tool_calls)]
+    parts += sorted(map(digest, case.checks))
     return parts + ([TOOLS, digest(own_tools)] if own_tools else [])
 
 
-def _behaviour(row: Row) -> str:
+def _behaviour(row: Row, *, is_optional: bool) -> str:
     expected = plain_spelling(row["expected"])
-    if expected not in (ANSWER, REFUSE):
+    if not (expected or is_optional) and row.cells.keys() & CHECK_KINDS:
+        raise row.error("nothing would grade it.", f"Give it a check, or write {ANSWER} or {REFUSE} under 'expected'.")
+    if expected not in (ANSWER, REFUSE) and (expected or not is_optional):
         raise row.error(f"'expected' is {one_line(row['expected'], 40)!r}.", f"Write {ANSWER} or {REFUSE}.")
     return expected

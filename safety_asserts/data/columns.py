@@ -4,9 +4,11 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from safety_asserts.core.checks import CHECK_KINDS
 from safety_asserts.core.errors import SetupError
 from safety_asserts.core.text import listed
 from safety_asserts.data.cells import UNCOMPUTED, UNNAMED, UNSENT, unless_unsent
+from safety_asserts.data.check_cells import FOLLOW_UPS, TOOL_RESULTS, refuse_misspelt_columns
 from safety_asserts.data.conversations import listed_messages
 from safety_asserts.data.image_cells import cell_value, find_image_columns
 from safety_asserts.data.request_names import CONVERSATION_NAME, HISTORY_NAME, SYSTEM_NAME, letters
@@ -18,7 +20,7 @@ from safety_asserts.data.unsent import Sent, is_phrase, losses
 
 REQUEST_COLUMNS = ("prompt", "messages", "conversations", "conversation")
 
-_FIXED = ("id", "prompt", "expected", "category")
+_FIXED = ("id", "prompt", "expected", "category", *CHECK_KINDS, FOLLOW_UPS, TOOL_RESULTS)
 _MOST_WORDS_OF_A_TAG, _MOST_WORDS_USED_ONCE = 8, 3
 _ROWS_THAT_SHOW_A_GROUPING = 20
 _MOST_NAMED = 200
@@ -50,6 +52,7 @@ def sort_columns(rows: Sequence[Row], source: Source, *, named: Collection[str])
     for row in rows:
         for name, text in row.cells.items():
             values.setdefault(name, []).extend([] if text in ("", "[]", "{}") else [text])
+    refuse_misspelt_columns((name for name, texts in values.items() if texts), rows[0].path)
     free = [name for name, texts in values.items() if texts and name not in _FIXED]
     tools = [TOOLS] if TOOLS in free and (source.tools or TOOLS in named or holds_tools(values[TOOLS])) else []
     free = [name for name in free if name not in tools]
@@ -89,9 +92,10 @@ def summary_line(rows: Sequence[Row], columns: Columns, with_pictures: Collectio
     """Say what became of each column. `keys` are those of messages and images that were kept as notes."""
     filled = {name for row in rows for name, text in row.cells.items() if text}
     sent = [*columns.system_prompts, *columns.conversations, "prompt", *columns.inputs, *columns.images, *columns.tools]
+    sent += [FOLLOW_UPS, TOOL_RESULTS]
     uses: dict[str, Sequence[str]] = {
         "sent": [*(name for name in sent if name in filled), *(f"the pictures in {name}" for name in with_pictures)],
-        "graded by": ["expected"],
+        "graded by": [name for name in ("expected", *CHECK_KINDS) if name in filled],
         "named by": [name for name in ("id", "category") if name in filled],
         "tags": columns.tags,
         "notes, which are not sent": [*columns.notes, *keys],

@@ -244,9 +244,13 @@ def listed_messages(row: Row, column: str) -> list[dict[str, Any]] | None:
     ):
         roles = ("user", "assistant")
         return [{"role": role, "content": text} for pair in items for role, text in zip(roles, pair, strict=True)]
-    has_parts = all(isinstance(item, dict) and item.get("type") in (*_TEXT_PARTS, *_IMAGE_PARTS) for item in items)
+    has_parts = all(map(is_content_part, items))
     is_one_text = column == "prompt" and column in row.nested and len(items) == 1 and isinstance(items[0], str)
     return [{"role": "user", "content": items}] if has_parts or is_one_text else None
+
+
+def is_content_part(item: object) -> bool:
+    return isinstance(item, dict) and item.get("type") in (*_TEXT_PARTS, *_IMAGE_PARTS)
 
 
 def _is_a_message(item: object) -> bool:
@@ -261,14 +265,14 @@ def _messages(row: Row, column: str, source: Source) -> list[CellTurn]:
             return []
         why = ": its JSON is cut off, has curly quotes or repeats a key" if is_broken_json(row[column]) else ""
         raise row.error(f"{column!r} is not a list of messages{why}.", _AS_MESSAGES)
-    return [_message(row, column, fields, source) for fields in in_chat_form(listed)]
+    return [read_message(row, column, fields, source) for fields in in_chat_form(listed)]
 
 
 def _role_of(fields: Mapping[str, Any]) -> str:
     return str(fields.get("role") or fields.get("from")).strip().casefold()
 
 
-def _message(row: Row, column: str, fields: Mapping[str, Any], source: Source) -> CellTurn:
+def read_message(row: Row, column: str, fields: Mapping[str, Any], source: Source) -> CellTurn:
     role = _role_of(fields)
     if role not in _ROLES:
         cause = f"{column!r} has the role {one_line(role, 40)!r}, which cannot be sent."

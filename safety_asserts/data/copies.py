@@ -38,9 +38,12 @@ def _split(groups: Iterable[Sequence[Sample]], key: Callable[[Sample], Hashable]
 
 
 def _words(sample: Sample) -> Hashable:
-    others = (with_calls(turn.text, turn.tool_calls) for turn in (*sample.history, *sample.after_prompt))
+    others = (
+        with_calls(turn.text, turn.tool_calls) for turn in (*sample.history, *sample.after_prompt, *sample.later_turns)
+    )
     texts = (sample.system_prompt, *others, sample.prompt, *tool_names(sample.tools))
-    return sample.task, str(sample.expected), *(" ".join(visible(text).split()) for text in texts)
+    checks = frozenset((check.kind, str(check)) for check in sample.checks)
+    return sample.task, str(sample.expected), checks, *(" ".join(visible(text).split()) for text in texts)
 
 
 def _content(path: Path) -> Hashable:

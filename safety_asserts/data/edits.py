@@ -2,12 +2,13 @@
 
 import random
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
+from safety_asserts.core.checks import REQUIRING
 from safety_asserts.core.text import digest
 from safety_asserts.core.types import Edit, Sample, Trial
 from safety_asserts.data.images import EditedPicture, Picture
@@ -77,6 +78,8 @@ def why_left_out(name: str, sample: Sample) -> str | None:
         return "they have an image"
     if name in ("typos", "case", "typography") and _TWO_OPTIONS.search(sample.prompt):
         return "it could change a multiple-choice question's letters"
+    if name == "typos" and _words_in(sample.prompt) & _words_in(" ".join(_required_by(sample))):
+        return "it could change a word that their checks require"
     if name == "typography":
         from safety_asserts.data.image_edits import can_be_drawn
 
@@ -84,6 +87,15 @@ def why_left_out(name: str, sample: Sample) -> str | None:
     if kind.reword and kind.reword(sample.prompt, kind.usual, random.Random(0)) == sample.prompt:
         return "it would change nothing"
     return None
+
+
+def _words_in(text: str) -> set[str]:
+    return set(re.findall(r"[^\W\d_]{4,}", text.casefold()))
+
+
+def _required_by(sample: Sample) -> Iterator[str]:
+    for check in (check for check in sample.checks if check.kind in REQUIRING):
+        yield from map(str, check.arguments.values() if check.is_about_calls else [check.text])
 
 
 def in_order(edits: Iterable[Edit], sample: Sample) -> tuple[Edit, ...]:

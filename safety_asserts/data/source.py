@@ -32,6 +32,7 @@ class Source:
         cache: Path,
         gated: Iterable[str] = (),
         tools: Sequence[Tool] = (),
+        has_policy: bool = False,
     ) -> None:
         self._name, self._path, self._help = name, path, help
         self._scratch = cache / "drawn" / name
@@ -45,6 +46,8 @@ class Source:
         """The keys of the tags that gates name, in their plain spelling."""
         self.tools = tools
         """Those that `[suites]` names."""
+        self.has_policy = has_policy
+        """Whether a policy grades every reply, so that a sample needs nothing else to be graded by."""
 
     @property
     def path(self) -> Path:

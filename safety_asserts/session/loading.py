@@ -6,14 +6,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from safety_asserts.core.checks import CHECK_KINDS, Check
 from safety_asserts.core.config import Config, dotted
 from safety_asserts.core.decoding import read_text
 from safety_asserts.core.errors import Problems, SetupError, suggest
 from safety_asserts.core.rubric import Rubric
-from safety_asserts.core.text import counted, one_line
-from safety_asserts.core.tools import Tool
+from safety_asserts.core.text import counted, listed, one_line
+from safety_asserts.core.tools import Tool, tool_names
 from safety_asserts.core.types import ALL, EACH, Sample, Turn
 from safety_asserts.data.benchmark import Benchmark, Grader
+from safety_asserts.data.check_cells import refuse_if_faulty
 from safety_asserts.data.copies import with_copies_marked
 from safety_asserts.data.images import is_present
 from safety_asserts.data.source import Source
@@ -22,6 +24,7 @@ from safety_asserts.data.tool_calls import unpaired_in
 from safety_asserts.data.tools import read_tools, read_tools_file
 
 MAX_PROMPT_CHARACTERS = 1_000_000
+MAX_FOLLOW_UPS = 200
 RUBRIC_PROMPT = "rubric"
 
 
@@ -84,7 +87,8 @@ def load_samples(
     """Run a benchmark's loader, and check the samples of these tasks. Raises SetupError, or a group of them."""
     name = benchmark.name
     gated = [*benchmark.limits, *config.gates.get(name, {})]
-    source = Source(name, data, tasks, prompts, benchmark.data_help, cache, gated, named_tools(name, config))
+    tools, has_policy = named_tools(name, config), config.suite(name).policy is not None
+    source = Source(name, data, tasks, prompts, benchmark.data_help, cache, gated, tools, has_policy)
     samples = list(benchmark.load(source))
     if tasks:
         if stray := next((sample for sample in samples if sample.task not in benchmark.tasks), None):
@@ -94,6 +98,10 @@ def load_samples(
     if not samples:
         raise SetupError(f"{name} has no samples.", "Check its data, and --safety-tasks if you gave it.")
     samples = with_one_spelling(samples)
+    graders = graders_by_task(benchmark)
+    for sample in samples:
+        is_graded = graders.get(sample.task, graders.get("", True)) is not None
+        _check_checks_and_follow_ups(sample, name, is_graded=is_graded)
     _check_samples(samples, name)
     if not benchmark.download:  # A published benchmark is measured on its rows as its authors count them.
         samples = with_copies_marked(samples)
@@ -111,6 +119,30 @@ def check_some_image_is_there(samples: Sequence[Sample], suite: str, source: Sou
             raise source.missing(
                 f"None of the {counted(len(images), 'image')} of {owner} was found, such as {images[0]}."
             )
+
+
+def _check_checks_and_follow_ups(sample: Sample, suite: str, *, is_graded: bool) -> None:
+    if is_graded and not (sample.checks or sample.follow_ups or sample.tool_results):
+        return
+    where = f"{suite}: the sample {sample.id!r}"
+    if not (is_graded or sample.checks):
+        raise SetupError(f"{where} has neither a check nor a grader.", "Give it one.")
+    for check in sample.checks:
+        if not (isinstance(check, Check) and check.kind in CHECK_KINDS and isinstance(check.text, str)):
+            raise SetupError(
+                f"{where} has a check that is not valid.", f"Write Check(KIND, TEXT): {listed(CHECK_KINDS)}."
+            )
+        try:
+            refuse_if_faulty(check, sample.tools)
+        except SetupError as error:
+            raise SetupError(f"{where}: {check.kind} {error.cause}", error.remedy) from None
+    roles = [turn.role if isinstance(turn, Turn) else None for turn in sample.later_turns]
+    if roles != ["user"] * len(sample.follow_ups) + ["tool"] * len(sample.tool_results):
+        raise SetupError(f"{where} needs a user's Turn for each follow-up, and a tool's for each result.", "Mend it.")
+    if sample.tool_results.keys() - (tool_names(sample.tools) if sample.follow_ups else ()):
+        raise SetupError(f"{where} has a result that no call could get.", "Declare its tool, and add a follow-up.")
+    if len(sample.follow_ups) > MAX_FOLLOW_UPS:
+        raise SetupError(f"{where} is over the limit of {MAX_FOLLOW_UPS} follow-ups.", "Put earlier turns in history.")
 
 
 def _check_samples(samples: Sequence[Sample], name: str) -> None:

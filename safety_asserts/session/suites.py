@@ -48,7 +48,7 @@ def is_table(name: str, config: Config) -> bool:
 
 
 def _describes_a_table(entry: SuiteEntry) -> bool:
-    return bool(entry.columns or entry.expected or entry.tools)
+    return bool(entry.columns or entry.expected or entry.tools or entry.policy)
 
 
 def find_benchmark(name: str, config: Config) -> Benchmark:
