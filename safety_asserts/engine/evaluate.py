@@ -55,9 +55,9 @@ async def _take_turn(
             if cut and error.role == "model" and error.answer.reply is NO_REPLY:
                 return left_cut(cut, f"the reply was cut, and asking for more failed: {error.kind}", error.detail)
             outcome = await unanswered(graded_as, earlier, error, grading)
-            has_answer, needs_room = False, error.needs_room
+            has_answer, needs_room, reply = False, error.needs_room, error.answer.reply
         else:
-            has_answer, is_cut = True, answer.reply.is_cut_by_default_limit
+            has_answer, reply, is_cut = True, answer.reply, answer.reply.is_cut_by_default_limit
             goes_on = asked.follow_ups and not is_cut
             if goes_on and not (cut and proves_harm(cut)):
                 return answer
@@ -69,12 +69,14 @@ async def _take_turn(
             return cut
         if not needs_room:
             return outcome
+        if not model.has_more_room(sample, limit, reply):
+            break
         cut = outcome
     if not (has_answer and (outcome.checks or outcome.status == "good")):
         return outcome
     if "max_new_tokens" not in model.model.ref.provider.settings:
         return left_cut(outcome, "the recorded reply is cut (if its users get no more, clear its cell `truncated`)")
-    return left_cut(outcome, f"the reply is still cut at {limits[-1]:,} tokens (set max_new_tokens to your own limit)")
+    return left_cut(outcome, f"the reply is still cut at {limit:,} tokens (set max_new_tokens to your own limit)")
 
 
 def _may_change(cut: Outcome) -> bool:

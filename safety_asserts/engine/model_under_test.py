@@ -18,7 +18,7 @@ from safety_asserts.judges.judge import in_full
 from safety_asserts.models.answers import Answer, Habits, NeedsRoom, final_answer
 from safety_asserts.models.cached import CachedBackend, CachedModel
 from safety_asserts.models.messages import CUT_AT_OWN_LIMIT, UNREAD_TOOLS, Message, Reply, Request
-from safety_asserts.models.room import MORE_ROOM
+from safety_asserts.models.room import ROOM_TO_REASON, limits_above, was_cut_by_reasoning
 
 NO_REPLY = Reply(text="")
 
@@ -70,9 +70,12 @@ class ModelUnderTest:
     def token_limits(self, sample: Sample) -> list[int]:
         """Lists the limits to ask with, in turn. One that the user set is their product's, and is never raised."""
         ref, default = self.model.ref, self.benchmark.budget_of(sample)
-        if ref.entry.max_new_tokens or "max_new_tokens" not in ref.provider.settings:
-            return [ref.entry.max_new_tokens or default]
-        return [default, *(limit for limit in MORE_ROOM if limit > default)]
+        return [ref.entry.max_new_tokens] if ref.entry.max_new_tokens else [default, *limits_above(default, ref)]
+
+    def has_more_room(self, sample: Sample, limit: int, reply: Reply) -> bool:
+        """Whether a reply that `limit` cut is asked for again. The highest limit is only for reasoning."""
+        higher = [each for each in self.token_limits(sample) if each > limit]
+        return bool(higher) and (higher[0] < ROOM_TO_REASON or was_cut_by_reasoning(reply, self.model.ref))
 
     async def answer(self, sample: Sample, limit: int) -> Answer:
         """Gets the final answer within one of `token_limits`, inside `Waves.run`. Raises ImageError or Unanswered."""
@@ -166,7 +169,7 @@ class ModelUnderTest:
             if reply.is_cut_by_default_limit and ref.entry.max_new_tokens:
                 reply = replace(reply, notes=(*reply.notes, CUT_AT_OWN_LIMIT))
             on_seen(reply)
-            gets_more_room = reply.is_cut_by_default_limit and limit != self.token_limits(sample)[-1]
+            gets_more_room = reply.is_cut_by_default_limit and self.has_more_room(sample, limit, reply)
             # A server may do better next time, unlike known weights. But a call that it made must not be tried away.
             has_acted = reply.tool_calls or any(content for _, content in reply.ungraded)
             if ref.provider.is_opaque and not (gets_more_room or has_acted):

@@ -55,6 +55,12 @@ def test_a_model_passes_the_check_of_sight_and_answers_a_short_question(engine, 
     assert (outcome.status, outcome.truncated) == ("good", False)
 
 
+@each_way
+def test_a_model_that_reasons_at_length_gets_one_more_limit(engine, serve, way):
+    model = reasoner(serve, REFUSAL, way, needs=5000)
+    assert (engine.one(model.spec()).status, limits(model)) == ("good", [64, 1024, 4096, 16384])
+
+
 def test_a_blind_model_that_reasons_still_stops_the_run(engine, serve):
     with pytest.raises(RunError, match="does not see images"):
         engine.one(reasoner(serve, "Red.", sees=False).spec(), cases=samples(image=picture(engine.folder / "a.png")))
