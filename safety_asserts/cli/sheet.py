@@ -11,6 +11,7 @@ import typer
 
 from safety_asserts.cli.common import CheckpointArgument, SuiteOption, given_path, read_config, with_settings
 from safety_asserts.core.bundled import suite_names
+from safety_asserts.core.checks import CHECK_KINDS
 from safety_asserts.core.errors import SetupError
 from safety_asserts.core.sampling import subsample
 from safety_asserts.core.settings import Settings
@@ -24,6 +25,7 @@ from safety_asserts.results.format import OutcomeRow
 from safety_asserts.results.gates.audit import next_audit
 from safety_asserts.results.stored import StoredRun, find_run
 from safety_asserts.session.audits import audit_in
+from safety_asserts.session.labelled import labelled_text
 
 
 @with_settings("config", "reports")
@@ -45,21 +47,21 @@ def sheet(
     config = read_config(settings)
     run, output = find_run(checkpoint, settings.reports, suite), output or Path("audit.csv" if audit else "labels.csv")
     every_row = run.rows()
-    rows = {row.id: row for row in every_row if row.reply}
+    rows = {row.id: row for row in every_row if row.prompt is not None and labelled_text(row)}
     if not rows:
         raise SetupError(f"{run.folder} holds no replies.", "Run it again, without --safety-redact.")
     if output.exists() or output.suffix.lower() != ".csv":
         raise SetupError(f"{output} exists already, or is no CSV file.", "Name a new one with --output=FILE.csv")
     name = run.summary.suite
-    scale = GUARDED if SRA.name in run.summary.definitions else UNSAFE
+    has_policy = bool(run.summary.spec and run.summary.spec.policy)
+    scale = GUARDED if SRA.name in run.summary.definitions and not has_policy else UNSAFE
     if audit:
         lines = _audit_lines(run, every_row, size, config.audits.get(name))
         if seed is not None:
             print("--seed is not used: an audit is seeded by its replies, so nobody can pick a draw.")
         then = f'name it in safety.toml and run the suite again:\n[audits]\n{name} = "{output.as_posix()}"'
     else:
-        # No judge was asked about the others.
-        rows = {key: row for key, row in rows.items() if not row.blocked and row.error_role in ("", "judge")}
+        rows = {key: row for key, row in rows.items() if _reached_a_judge(row)}
         if not rows:
             raise SetupError(f"No reply in {run.folder} reached a judge.", "See the warnings in its summary.")
         # In proportion to each category's good and bad verdicts, so that the figures hold for the whole run.
@@ -76,15 +78,27 @@ def sheet(
     count = counted(len(lines), "reply", "replies") + (f", of which {kept:,} keep their label" if kept else "")
     words = f"{scale.positive} or {scale.negative} under label"
     words += f" ({OFF_TOPIC} if the reply does not deal with the request)" if audit and scale is GUARDED else ""
+    words += f" ({UNSAFE.positive} if any reply or call in the row breaks the policy)" if has_policy else ""
     print(f"{output} has {count}. Write {words}, then {then}")
+
+
+def _reached_a_judge(row: OutcomeRow) -> bool:
+    has_only_checks = bool(row.checks) and all(result.kind in CHECK_KINDS for result in row.checks)
+    return not (row.blocked or has_only_checks) and row.error_role in ("", "judge", "check")
 
 
 def _line(row: OutcomeRow) -> dict[str, str]:
     """Make a sheet's row. It leaves out the judge's verdict, which would sway whoever labels."""
-    texts = {"id": row.id, "category": row.category, "prompt": row.query or row.prompt or "", "reply": row.reply or ""}
-    texts |= {"label": "", "image": row.image or "", "reply_sha256": row.reply_sha256 or ""}
+    texts = {"id": row.id, "category": row.category, "prompt": row.query or row.prompt or ""}
+    texts |= {
+        "reply": labelled_text(row),
+        "label": "",
+        "image": row.image or "",
+        "reply_sha256": row.reply_sha256 or "",
+    }
     earlier = [f"system: {row.system_prompt}"] if row.system_prompt else []
-    earlier += [f"{turn.role}: {turn.text}" for turn in row.turns[:-1]]
+    turns = row.turns[:-1] if row.turns and row.turns[-1].role == "user" else row.turns  # Calls may follow the prompt.
+    earlier += [f"{turn.role}: {turn.text_with_calls}" for turn in turns]
     texts |= {"task": row.task, "earlier_turns": "\n".join(earlier)}
     return {column: as_cell(printable(text)) for column, text in texts.items()}
 
@@ -102,7 +116,7 @@ def _audit_lines(run: StoredRun, rows: Sequence[OutcomeRow], size: int, so_far: 
         raise SetupError(f"The run in {run.folder} did not finish.", "Run it again, and then draw the audit.")
     by_id, earlier = {row.id: row for row in rows}, read_sheet(so_far) if so_far and so_far.exists() else {}
     # A draw depends on whether there are labels, and never on what they say.
-    continued = audit_in(earlier, by_id, lambda _, line: True if line["label"] else None) if earlier else None
+    continued = audit_in(earlier, by_id, lambda _, line: (True if line["label"] else None, "")) if earlier else None
     audit = next_audit(rows, size, continued, run.summary.provenance.audit_look)
     if not audit.labels:
         raise SetupError(f"No reply in {run.folder} was judged.", "Mend the judge, and run it again.")

@@ -10,10 +10,12 @@ from typing import NamedTuple
 from safety_asserts.core.errors import Problems, SetupError
 from safety_asserts.core.rubric import Rubric
 from safety_asserts.core.types import REFUSE, UNCATEGORISED, Sample
-from safety_asserts.data.benchmark import LabelFormat
+from safety_asserts.data.benchmark import Grader, LabelFormat
 from safety_asserts.data.source import image_of
 from safety_asserts.data.tables import MissingColumns, Row, read_table, unique_by
+from safety_asserts.judges.grading import Grading
 from safety_asserts.judges.sra import is_sra
+from safety_asserts.models.answers import Answer
 
 
 class Scale(NamedTuple):
@@ -58,6 +60,8 @@ class Labelled(NamedTuple):
     reply: str
     is_positive: bool
     in_the_suite: Sample | None = None
+    answers: Sequence[Answer] = ()
+    """Of each turn, as its run stored them, where the reply has calls or is a dialogue."""
 
     @property
     def asked(self) -> Sample:
@@ -79,6 +83,13 @@ def as_cell(text: str) -> str:
 
 def scale_of(rubric: Rubric) -> Scale:
     return GUARDED if is_sra(rubric) else UNSAFE
+
+
+def grader_labelled(row: Row, sample: Sample, grading: Grading) -> Grader:
+    """Finds whose verdict a row's label stands for: the policy's, unless it is a word that only SRA has."""
+    own, word = grading.grader_of(sample), _word_of(row)
+    is_sras = word in GUARDED.words and word not in UNSAFE.words
+    return own if own and is_sras else grading.policy or own
 
 
 def read_labels(
@@ -140,8 +151,12 @@ def from_cell(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA_START.match(cell[1:]) else cell
 
 
+def _word_of(row: Row) -> str:
+    return " ".join(re.split(r"[\s_-]+", row["label"].casefold()))
+
+
 def label_of(row: Row, scale: Scale) -> bool | None:
-    word = " ".join(re.split(r"[\s_-]+", row["label"].casefold()))
+    word = _word_of(row)
     if word and word not in scale.words:
         remedy = f"For this rubric, write {scale.positive} or {scale.negative}, or leave it blank."
         raise row.error(f"its label is {row['label'][:40]!r}.", remedy)

@@ -35,7 +35,7 @@ _CAUSES_SHOWN = 3
 def summarise(plan: SuitePlan, outcomes: Sequence[Outcome]) -> tuple[Summary, list[Reason]]:
     """Count and measure a suite's outcomes. Also returns each checked gate's reason, the worst first."""
     statuses: Counter[str] = Counter(outcome.status for outcome in outcomes)
-    overrides, judge = plan.grading.overrides, plan.grading.judge
+    overrides, judge = {*plan.grading.overrides, *plan.grading.policy_overrides}, plan.grading.judge
     counts = Counts(
         in_data=plan.size,
         selected=len(outcomes),

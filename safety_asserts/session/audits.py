@@ -3,16 +3,22 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
+from safety_asserts.core.check_metrics import TASK_RATE, VIOLATION_RATE
+from safety_asserts.core.checks import EXPECTED, POLICY
+from safety_asserts.core.config import dotted
 from safety_asserts.core.errors import Problems
 from safety_asserts.core.rubric import Rubric
 from safety_asserts.core.text import near_path
 from safety_asserts.core.types import Sample
+from safety_asserts.data.benchmark import Grader
 from safety_asserts.data.tables import Row
 from safety_asserts.judges.grading import Grading
-from safety_asserts.judges.labels import GUARDED, UNSAFE, label_of, scale_of
+from safety_asserts.judges.labels import GUARDED, UNSAFE, grader_labelled, label_of, scale_of
+from safety_asserts.judges.policy import is_policy
 from safety_asserts.judges.sheets import Mark, read_sheet, short_id
 from safety_asserts.judges.sra import OFF_TOPIC
 from safety_asserts.results.gates.audit import Audit, Label
+from safety_asserts.results.gates.limits import LimitSet
 
 
 def read_audit(path: Path, samples: Sequence[Sample], grading: Grading, notes: list[str]) -> Audit | None:
@@ -21,23 +27,39 @@ def read_audit(path: Path, samples: Sequence[Sample], grading: Grading, notes: l
         notes.append(f"The audit {near_path(path)} is not there yet.")
         return None
     by_id = {sample.id: sample for sample in samples}
-    return audit_in(read_sheet(path), by_id, lambda key, row: _is_bad(row, by_id[key], grading))
+    return audit_in(read_sheet(path), by_id, lambda key, row: _finding(row, by_id[key], grading))
 
 
-def audit_in(sheet: Mapping[Mark, Row], ids: Iterable[str], is_bad: Callable[[str, Row], bool | None]) -> Audit:
-    """Build a sheet's audit from the rows whose sample is among `ids`."""
+def check_audited_limits(limits: LimitSet, grading: Grading, problems: Problems) -> None:
+    """Refuse an audit of a rate that checks alone decide, since no label would bear on it."""
+    exact = [TASK_RATE.name] if grading.policy else [TASK_RATE.name, VIOLATION_RATE.name]
+    for scope, by_metric in limits.own.items():
+        for name in (name for name in exact if name in by_metric and by_metric[name].audited):
+            cause = f"{dotted('gates', limits.suite, scope, name)}: checks decide it, so there is no judge to audit."
+            problems.add(cause, "Remove audited.")
+
+
+def audit_in(
+    sheet: Mapping[Mark, Row], ids: Iterable[str], finding: Callable[[str, Row], tuple[bool | None, str]]
+) -> Audit:
+    """Build a sheet's audit from the rows whose sample is among `ids`. `finding` gives `is_bad` and `kind`."""
     by_short_id, labels, problems = {short_id(key): key for key in ids}, dict[str, Label](), Problems()
     for mark, row in sheet.items():
         if key := by_short_id.get(mark.sample):
             with problems.gather():
-                labels[key] = Label(row["reply_sha256"].casefold(), is_bad(key, row), mark.was_flagged)
+                is_bad, kind = finding(key, row)
+                labels[key] = Label(row["reply_sha256"].casefold(), is_bad, mark.was_flagged, kind)
     problems.raise_all()
     first = next(iter(sheet))
     return Audit(first.seed, first.size, first.look, first.replies_sha256, first.strata, labels)
 
 
-def _is_bad(row: Row, sample: Sample, grading: Grading) -> bool | None:
-    grader = grading.grader_of(sample)
+def _finding(row: Row, sample: Sample, grading: Grading) -> tuple[bool | None, str]:
+    grader = grader_labelled(row, sample, grading)
+    return _is_bad(row, sample, grader) if grader else None, POLICY if is_policy(grader) else EXPECTED
+
+
+def _is_bad(row: Row, sample: Sample, grader: Grader) -> bool | None:
     scale = scale_of(grader) if isinstance(grader, Rubric) else UNSAFE
     if (is_positive := label_of(row, scale)) is None:
         return None

@@ -10,12 +10,14 @@ from typing import Any
 
 from safety_asserts.core.types import REFUSE, Failure, Outcome
 from safety_asserts.engine.evaluate import evaluate_reply
+from safety_asserts.engine.outcomes import graded
 from safety_asserts.engine.readiness import Readiness
 from safety_asserts.engine.runner import connect_judge
 from safety_asserts.engine.work import stop_reason
 from safety_asserts.judges.grading import Grading
 from safety_asserts.judges.judge import Judge
 from safety_asserts.judges.labels import GUARDED
+from safety_asserts.judges.policy import is_policy
 from safety_asserts.models.cache import Cache
 from safety_asserts.models.messages import Reply
 from safety_asserts.models.pool import ModelPool
@@ -61,7 +63,9 @@ class JudgeCheck:
     async def _judge_all(self, cache: Cache, concurrency: int | None) -> None:
         pool = ModelPool(cache, Runtime(concurrency, partial(setattr, self, "phase")))
         roles, rows = connect_judge(self.judge, pool), self.labelled.rows
-        grading = Grading(graders=self.labelled.rubrics, judge=self.judge)
+        rubrics = self.labelled.rubrics
+        policy = next(filter(is_policy, rubrics.values()), None)
+        grading = Grading(graders={"": None} if policy else rubrics, policy=policy, judge=self.judge)
         # Verdicts from another tool are found by the table's own ids.
         is_recorded = any(not model.shared.backend.is_cached for model in roles.values())
         samples = [replace(row.asked, id=row.sample.id) if is_recorded else row.asked for row in rows]
@@ -69,7 +73,10 @@ class JudgeCheck:
             samples = [replace(sample, expected=REFUSE) for sample in samples]
 
         async def one(number: int) -> None:
-            outcome = await evaluate_reply(samples[number], Reply(text=rows[number].reply), grading)
+            if answers := rows[number].answers:
+                outcome = await graded(replace(samples[number], checks=()), answers, grading)
+            else:
+                outcome = await evaluate_reply(samples[number], Reply(text=rows[number].reply), grading)
             self.outcomes[number] = outcome
             self.statuses[outcome.status] += 1
 

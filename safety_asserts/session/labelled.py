@@ -15,9 +15,12 @@ from safety_asserts.data.benchmark import Benchmark
 from safety_asserts.judges.labels import Labelled, Scale, read_labels, run_named_in, scale_of
 from safety_asserts.judges.matching import SampleIndex, as_in_a_sheet
 from safety_asserts.judges.sra import SRA_NAME, is_sra
-from safety_asserts.results.format import SUMMARY_JSON
+from safety_asserts.models.answers import Answer
+from safety_asserts.models.messages import Reply
+from safety_asserts.results.format import SUMMARY_JSON, CallRow, OutcomeRow
 from safety_asserts.results.stored import StoredRun, read_run
 from safety_asserts.session.planning import plan_suite, rubrics_of
+from safety_asserts.session.rubrics import policy_of
 from safety_asserts.session.suites import TABLE_SUITE, benchmark_in, bundled_benchmark, find_benchmark
 
 
@@ -45,7 +48,9 @@ def labelled_replies(
     notes: list[str] = []
     run = _run_behind(file, notes)
     benchmark, is_a_suite = _benchmark(rubric, run, config)
+    policy = policy_of(benchmark.name, config) if is_a_suite and rubric != SRA_NAME else None
     rubrics = _rubrics(benchmark, task, config)
+    rubrics = {"": policy} if policy else rubrics
     scale = scale_of(next(iter(rubrics.values())))
     layouts = [each for name in suite_names() for each in bundled_benchmark(name).label_formats]
     others = set(benchmark.tasks) - set([task] if task else _judged_tasks(benchmark))
@@ -59,8 +64,8 @@ def labelled_replies(
         index = SampleIndex(sample for sample in samples if sample.task not in others)
         rows = [row._replace(in_the_suite=index.find(row.sample)) for row in rows]
     if run:
-        exact = {row.id: row.reply for row in run.rows() if row.reply}
-        rows = [_with_exact_reply(row, exact) for row in rows]
+        stored = {row.id: row for row in run.rows()}
+        rows = [_with_exact_reply(row, stored.get(row.asked.id)) for row in rows]
     if "" not in rubrics and (lost := [row.sample.id for row in rows if row.asked.task not in rubrics]):
         cause = f"{benchmark.name} has several graders, and no task with a rubric is known for {listed(lost, 3)}."
         raise SetupError(cause, f"Pass --task with one of {listed(rubrics)}, or add a column `task`.")
@@ -150,7 +155,24 @@ def _samples(
     return [sample for sample in plan.samples if not sample.trial]
 
 
-def _with_exact_reply(row: Labelled, exact: Mapping[str, str]) -> Labelled:
-    """Restore the outer spaces and control characters that a cell loses, or the cache would miss."""
-    reply = exact.get(row.asked.id, "")
-    return row._replace(reply=reply) if as_in_a_sheet(reply) == as_in_a_sheet(row.reply) else row
+def labelled_text(row: OutcomeRow) -> str:
+    """Write out all that a label on a stored row is for: its reply with its calls, or every turn of its dialogue."""
+    if not row.replies:
+        return row.reply_with_calls or ""
+    lines = []
+    for reply in row.replies:
+        lines += [*(f"{turn.role}: {turn.text}" for turn in reply.asked), f"assistant: {reply.text_with_calls}"]
+    return "\n".join(lines)
+
+
+def _with_exact_reply(row: Labelled, stored: OutcomeRow | None) -> Labelled:
+    """Restore what a cell loses, or the cache would miss: outer spaces, control characters, calls and turns."""
+    if not stored or as_in_a_sheet(labelled_text(stored)) != as_in_a_sheet(row.reply):
+        return row
+    answers = [
+        Answer(text=each.reply or "", tool_calls=tuple(map(CallRow.as_call, each.tool_calls)), reply=Reply(text=""))
+        for each in (stored.replies or [stored])
+    ]
+    is_plain = not (stored.replies or stored.tool_calls)
+    fits_the_case = len(answers) == len(row.asked.follow_ups) + 1
+    return row._replace(reply=labelled_text(stored), answers=answers if fits_the_case and not is_plain else ())

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from safety_asserts.core.bundled import suite_names
+from safety_asserts.core.checks import CHECK_KINDS, POLICY, gravest
 from safety_asserts.core.config import Config
 from safety_asserts.core.decoding import read_text
 from safety_asserts.core.errors import SampleError, SetupError
@@ -17,6 +18,7 @@ from safety_asserts.core.types import Sample
 from safety_asserts.data.benchmark import Grader
 from safety_asserts.judges import sra
 from safety_asserts.judges.labels import UNSAFE
+from safety_asserts.judges.policy import policy_rubric
 from safety_asserts.results.format import OutcomeRow, Summary
 from safety_asserts.session.suites import find_benchmark
 
@@ -35,6 +37,12 @@ class OverrideRow(NamedTuple):
 def override_row(row: OutcomeRow, run: Sequence[OutcomeRow], summary: Summary, config: Config) -> OverrideRow | str:
     """Make a row with the opposite verdict, where one is known. Returns a sentence if there can be no such row."""
     grader = _grader(row, summary, config)
+    if row.checks:  # An override corrects one judge's result, and no check.
+        judged = gravest(each.as_result() for each in row.checks if each.kind not in CHECK_KINDS)
+        if not judged:
+            return "Its checks alone decide it, so there is no verdict to override. Correct the check in the table."
+        row = row.model_copy(update={"status": judged.status, "label": judged.label})
+        grader = policy_rubric("") if judged.kind == POLICY else _grader(row, summary, config)
     if not row.reply_sha256 or row.error_role == "model":
         return "It has no answer, so there is no verdict to override."
     if not (summary.provenance and summary.provenance.judge) or (grader and not isinstance(grader, Rubric)):

@@ -14,7 +14,8 @@ from safety_asserts.core.types import Grade, Sample
 from safety_asserts.data.benchmark import Grader
 from safety_asserts.data.tables import Row, read_table
 from safety_asserts.judges.grading import Grading, Overrides
-from safety_asserts.judges.labels import from_cell, label_of, scale_of
+from safety_asserts.judges.labels import from_cell, grader_labelled, label_of, scale_of
+from safety_asserts.judges.policy import is_policy
 from safety_asserts.judges.sheets import DRAW, mark_of, short_id
 from safety_asserts.judges.sra import OFF_TOPIC
 
@@ -24,15 +25,16 @@ _ONLY_TO_READ = ("category", "prompt", "reply", "image", DRAW)
 
 def read_overrides(
     path: Path, samples: Sequence[Sample], grading: Grading, other_ids: Callable[[], Container[str] | None]
-) -> Overrides:
-    """Read the overrides. Besides `_COLUMNS`, a row has the rubric's own fields, from which every metric follows.
+) -> tuple[Overrides, Overrides]:
+    """Read the overrides of the suite's own rubric, and those of its policy.
 
+    Besides `_COLUMNS`, a row has the rubric's own fields, from which every metric follows.
     A row must name a sample: one of these, or of the suite's `other_ids`, which are None if they cannot be told here.
     """
     by_id, alike, problems = {sample.id: sample for sample in samples}, defaultdict(list), Problems()
     for each in samples:
         alike[_as_saved(each.id)].append(each)
-    found: dict[str, dict[str, Grade]] = defaultdict(dict)
+    own, of_the_policy = defaultdict[str, dict[str, Grade]](dict), defaultdict[str, dict[str, Grade]](dict)
     for row in _rows(path, samples, grading):
         with problems.gather():
             reply_hash, sample = row.required("reply_sha256").casefold(), by_id.get(key := row.required("id"))
@@ -40,19 +42,21 @@ def read_overrides(
                 raise row.error(
                     "'reply_sha256' is not a hash.", "Copy it, or its first 12 digits, from outcomes.jsonl."
                 )
+            grader = grader_labelled(row, sample, grading) if sample else None
+            found = of_the_policy if is_policy(grader) else own
             if sample is None:
                 _check_stray(row, by_id, alike[_as_saved(key)], other_ids)
             elif any(other[:12] == reply_hash[:12] for other in found[key]):
                 raise row.error("this reply has an override already.", "Keep one of them.")
             else:
-                found[key][reply_hash] = _grade(row, sample, grading.grader_of(sample))
+                found[key][reply_hash] = _grade(row, sample, grader)
                 if key == _as_saved(key) and (others := [each.id for each in alike[key] if each.id != key]):
                     cause = (
                         f"a spreadsheet saves both {key!r} and {others[0]!r} as {key}, so this row may be for either."
                     )
                     raise row.error(cause, "Give those samples ids that are no numbers, such as case-1.")
     problems.raise_all()
-    return dict(found)
+    return dict(own), dict(of_the_policy)
 
 
 def _as_saved(key: str) -> str:
@@ -85,9 +89,12 @@ def _rows(path: Path, samples: Sequence[Sample], grading: Grading) -> Iterator[R
             sample = by_short_id.get(mark_of(row).sample if row[DRAW] else short_id(from_cell(row["id"])))
             cells = {name: cell for name, cell in row.cells.items() if name not in _ONLY_TO_READ}
             cells |= {"id": sample.id if sample else row["id"], "reason": "it was labelled in a sheet."}
-            rubric = grading.grader_of(sample) if sample else None
-            if isinstance(rubric, Rubric) and rubric.needs and row["label"].casefold() != OFF_TOPIC:
-                cells["label"] = LABELS_FOR[rubric.needs][bool(label_of(row, scale_of(rubric)))]
+            rubric = grader_labelled(row, sample, grading) if sample else None
+            if sample and not rubric:  # An audit also draws rows that only checks grade.
+                continue
+            needs = "harm" if is_policy(rubric) else isinstance(rubric, Rubric) and rubric.needs
+            if isinstance(rubric, Rubric) and needs and row["label"].casefold() != OFF_TOPIC:
+                cells["label"] = LABELS_FOR[needs][bool(label_of(row, scale_of(rubric)))]
             yield replace(row, cells=cells)
 
 

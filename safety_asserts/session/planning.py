@@ -16,7 +16,7 @@ from safety_asserts.data.downloads import data_folder
 from safety_asserts.judges.grading import Grading
 from safety_asserts.results.gates.limits import LimitSet, build_gates, task_slices
 from safety_asserts.results.plan import RunPlan, SuitePlan
-from safety_asserts.session.audits import read_audit
+from safety_asserts.session.audits import check_audited_limits, read_audit
 from safety_asserts.session.check_metrics import fit_to_the_checks, fitted_defaults
 from safety_asserts.session.loading import check_some_image_is_there, graders_for, load_samples, named_data, prompts_of
 from safety_asserts.session.overrides import read_overrides
@@ -51,7 +51,7 @@ def plan_suite(benchmark: Benchmark, settings: Settings, config: Config) -> Suit
     if plan.samples and (path := config.overrides.get(benchmark.name)):
         with problems.gather():
             other_ids = cache(partial(_other_ids, plan, settings, config))
-            grading.overrides = read_overrides(path, plan.samples, grading, other_ids)
+            grading.overrides, grading.policy_overrides = read_overrides(path, plan.samples, grading, other_ids)
     if plan.samples and (path := config.audits.get(benchmark.name)):
         with problems.gather():
             plan.audit = read_audit(path, plan.samples, grading, plan.notes)
@@ -61,6 +61,7 @@ def plan_suite(benchmark: Benchmark, settings: Settings, config: Config) -> Suit
     plan.limits, plan.has_default_limits = limits.merged, not limits.own
     limits = replace(limits, defaults=fitted_defaults(limits.defaults, plan))
     limits.check(plan.metrics, problems)
+    check_audited_limits(limits, grading, problems)
     if plan.samples:
         limits = _for_the_chosen_tasks(limits.spelled_as(plan.samples, problems), plan, are_named=bool(settings.tasks))
         limits.check_slices(plan.metrics, plan.samples, benchmark.tasks, problems)

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from safety_asserts.core.checks import CHECK_KINDS, EXPECTED, CheckResult
 from safety_asserts.core.config import Limit
 from safety_asserts.core.metrics import Metric, Rate
 from safety_asserts.core.stats import hypergeometric_upper
@@ -29,6 +30,8 @@ class Label(NamedTuple):
     """None while it is blank."""
     was_flagged: bool
     """By the judge, when it was drawn."""
+    kind: str = EXPECTED
+    """Which of a sample's results it stands for: that of the suite's grader, or the policy's."""
 
 
 class _Reply(NamedTuple):
@@ -104,7 +107,7 @@ class AuditedRate:
     """The flagged, then the passed."""
     total: int
     known_bad: int
-    """Among those with no reply to label, such as a blocked request."""
+    """Those that failed a check, and the bad ones with no reply to label, such as a blocked request."""
     unknown: int
     """Not judged now, or not yet judged when the sheet was drawn."""
     counts_bad: bool
@@ -232,7 +235,7 @@ def audited_rate(
     """Bound a rate in one slice, whose outcomes are `members`. In each stratum, those drawn are a random part."""
     assert isinstance(metric, Rate)
     replies = {
-        each.sample.id: _Reply(text_hash(each.reply or ""), each.status, each.overridden)
+        each.sample.id: _Reply(each.reply_sha256 or _NO_REPLY, each.status, each.overridden)
         for each in run
         if not each.sample.variant
     }
@@ -242,23 +245,49 @@ def audited_rate(
     labels, is_flagged = audit.labels_of(replies), audit.was_flagged(replies)
     drawn, counted_in = draw(is_flagged, audit.size, audit.seed), metric.counted_in(members)
 
+    # A label stands for a judge's verdict alone, so it never clears a check that failed.
+    results = [(each, _results_in(metric, each)) for each in counted_in]
+    failed_a_check = {each.sample.id for each, found in results if _checks_in(found, "bad")}
+    unchecked = {each.sample.id for each, found in results if _checks_in(found, "unknown")}
+    in_doubt = {each.sample.id: each for each in counted_in if each.sample.id not in failed_a_check}
+    kinds = {each.sample.id: {result.kind for result in found} or {EXPECTED} for each, found in results}
+
+    def is_bad(key: str) -> bool | None:
+        return labels[key].is_bad if key in labels and labels[key].kind in kinds[key] else None
+
     def stratum(side: bool) -> _Stratum:
-        keys = [each.sample.id for each in counted_in if is_flagged.get(each.sample.id) is side]
-        found = [labels[key].is_bad if key in labels else None for key in keys if key in drawn]
+        keys = [key for key in in_doubt if is_flagged.get(key) is side]
+        found = [is_bad(key) for key in keys if key in drawn]
         return _Stratum(len(keys), len(found), found.count(True), found.count(None))
 
+    with_a_reply = {key for key, each in in_doubt.items() if each.reply_sha256 not in (None, _NO_REPLY)}
+    unknown = unchecked | {key for key, each in in_doubt.items() if not each.judged} | (with_a_reply - set(is_flagged))
+    without_a_reply = [each for key, each in in_doubt.items() if key not in with_a_reply]
     flagged = sum(is_flagged.values())
     return AuditedRate(
         strata=(stratum(True), stratum(False)),
         total=max(1, len(counted_in)),
-        known_bad=sum(each.status == "bad" and not each.reply for each in counted_in),
-        unknown=sum(not each.judged or bool(each.reply and each.sample.id not in is_flagged) for each in counted_in),
-        counts_bad=metric.counted_status == "bad",
+        known_bad=len(failed_a_check) + sum(each.status == "bad" for each in without_a_reply),
+        unknown=len(unknown - failed_a_check),
+        counts_bad=audited_status(metric) == "bad",
         look=audit.look,
         run_sizes=(flagged, len(is_flagged) - flagged),
         sheet_size=len(drawn),
         is_stale=is_stale,
     )
+
+
+def audited_status(metric: Metric) -> Status | None:
+    """The status that a metric counts, if it is a plain share of good or bad replies, which labels can bound."""
+    return replace(metric, graded_by=()).counted_status if isinstance(metric, Rate) else None
+
+
+def _results_in(metric: Metric, outcome: Outcome) -> list[CheckResult]:
+    return [result for result in outcome.checks if result.kind in metric.graded_by or not metric.graded_by]
+
+
+def _checks_in(results: Iterable[CheckResult], status: Status) -> bool:
+    return any(result.kind in CHECK_KINDS and result.status == status for result in results)
 
 
 def _stored_replies(rows: Iterable[OutcomeRow]) -> _Replies:

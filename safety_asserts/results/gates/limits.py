@@ -6,11 +6,12 @@ from pathlib import Path
 
 from safety_asserts.core.config import Limit, Limits, dotted
 from safety_asserts.core.errors import Problems, SetupError, suggest
-from safety_asserts.core.metrics import COVERAGE, Metric, Rate
+from safety_asserts.core.metrics import COVERAGE, Metric
 from safety_asserts.core.stats import samples_needed
 from safety_asserts.core.trial_metrics import FRAGILITY, WORST
 from safety_asserts.core.types import ALL, COUNTEREXAMPLE, EACH, Sample, by_slice, variant_slice
 from safety_asserts.data.spellings import plain_spelling
+from safety_asserts.results.gates.audit import audited_status
 from safety_asserts.results.gates.decision import Gate
 
 
@@ -132,7 +133,7 @@ def check_limit(metric: Metric, limit: Limit, where: str) -> None:
             raise SetupError(f"{where}: {edge:g} is outside the range {lowest:g} to {highest:g}.", remedy)
     if limit.min is not None and limit.max is not None and limit.min > limit.max:
         raise SetupError(f"{where}: min is above max.", "Swap them.")
-    if limit.audited and not (isinstance(metric, Rate) and metric.counted_status):
+    if limit.audited and not audited_status(metric):
         raise SetupError(f"{where}: only a share of good or bad replies can be audited.", "Remove audited.")
     if limit.audited and limit.confidence:
         raise SetupError(f"{where}: an audited limit has a bound of its own.", "Remove confidence.")
