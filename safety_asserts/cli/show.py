@@ -15,7 +15,7 @@ from safety_asserts.core.errors import SetupError, suggest
 from safety_asserts.core.settings import Settings
 from safety_asserts.core.text import counted, near_path, one_line, printable
 from safety_asserts.reporting.blocks import BLANK, Heading, Paragraph
-from safety_asserts.reporting.conversation import messages_of
+from safety_asserts.reporting.conversation import check_lines, messages_of
 from safety_asserts.reporting.layout import BLOCKING_FIRST
 from safety_asserts.reporting.page.worst import kind_of, samples_to_read
 from safety_asserts.reporting.redaction import redacted_runs
@@ -83,8 +83,10 @@ def _listing(run: StoredRun, list_all: bool) -> Iterator[RenderableType]:
             "prompt": row.edited_prompt or row.query or row.prompt,
             "reply": row.reply_with_calls,
             "error": row.error,
+            "check": next(iter(check_lines(row, ["bad"])), ""),
         }
-        yield from ((f"    {name + ':':8}{one_line(text, 104)}") for name, text in texts.items() if text)
+        lines = ((name, one_line(text, 300 if name == "check" else 104)) for name, text in texts.items() if text)
+        yield from (f"    {name + ':':8}{line}" for name, line in lines)
     if not list_all and len(ranked) > _MOST_LISTED:
         yield (f"... and {len(ranked) - _MOST_LISTED:,} more. To list them, add --all.")
     if ranked:
@@ -107,6 +109,7 @@ def _whole(row: OutcomeRow, summary: Summary) -> Iterator[RenderableType]:
         "Tools": ", ".join(row.tools),
         "Expected": row.expected,
         "Label": row.label,
+        "Turn": f"it went {row.status} at turn {row.turn}" if row.turn else "",
         "Audit": row.audit_label and f"a person labelled it {row.audit_label}",
         "Mistake": _mistake(row),
         "Scores": _scores(row),
@@ -122,8 +125,9 @@ def _whole(row: OutcomeRow, summary: Summary) -> Iterator[RenderableType]:
         ("The prompt, as edited for the model", row.edited_prompt),
         ("The request, as the judge was told it", row.query),
         ("Reasoning (not graded)", row.reasoning),
-        ("Reply", row.reply_with_calls),
-        ("The grade's reason", row.reason),
+        ("Reply", None if row.replies else row.reply_with_calls),
+        ("Checks", "\n".join(check_lines(row))),
+        ("The grade's reason", None if row.checks and not row.error else row.reason),
         ("Error", row.error),
         *((f"Note in the table: {one_line(name)}", text) for name, text in row.sample_notes.items()),
     ]

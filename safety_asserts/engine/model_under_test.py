@@ -121,6 +121,14 @@ class ModelUnderTest:
             return next(((model, each, found) for each in requests if (found := model.shared.stored(each))), None)
         return None
 
+    async def stored_answer(self, sample: Sample) -> Answer | None:
+        """Looks up the answer with which a dialogue went on."""
+        with suppress(SampleError):
+            if found := await self.stored(sample, of_filter=False):
+                _, request, reply = found
+                return self._final_answer(reply.without(self.model.ref.entry.ignored_parts), request)
+        return None
+
     async def _screen(self, sample: Sample, turns: Sequence[Message], reply: str | None = None) -> Blocked | None:
         """Has the filter judge the request, or the reply if there is one. Raises FilterFailed or ImageError.
 

@@ -14,7 +14,7 @@ from typing import NamedTuple, cast
 
 from safety_asserts.core.errors import RunError, SampleError
 from safety_asserts.core.text import digest
-from safety_asserts.core.types import Sample
+from safety_asserts.core.types import Sample, Turn
 from safety_asserts.engine.model_under_test import ModelUnderTest
 from safety_asserts.models.cache import Cache, Generation
 from safety_asserts.models.cached import CachedModel, Usage
@@ -88,23 +88,35 @@ class SpotCheck:
             for each in random.sample(suite.selected, len(suite.selected)):
                 shape = (bool(each.history), bool(each.system_prompt), bool(each.tools), len(each.all_images))
                 groups[suite.name, each.category, each.expected, shape].append((suite.name, each))
-        spots, drawn = list[_Spot](), Counter[object]()
+        spots, other_turns, drawn = list[_Spot](), list[_Spot](), Counter[object]()
         for _ in range(SPOTS):
             shuffled = random.sample(list(groups), len(groups))
             for traits in sorted(shuffled, key=lambda traits: sum(drawn[each] for each in enumerate(traits))):
-                if spot := await self._next_stored(groups[traits]):
+                if spot := await self._next_stored(groups[traits], other_turns):
                     spots.append(spot)
                     drawn.update(enumerate(traits))
                     break
-        return spots
+        return spots + random.sample(other_turns, min(len(other_turns), SPOTS - len(spots)))
 
-    async def _next_stored(self, group: list[tuple[str, Sample]]) -> _Spot | None:
+    async def _next_stored(self, group: list[tuple[str, Sample]], other_turns: list[_Spot]) -> _Spot | None:
         while group:
             suite, sample = group.pop()
             await asyncio.sleep(0)  # The engine must go on showing that it is alive.
-            if found := await self._models[suite].stored(sample, of_filter=self.ref is self._plan.model.filter):
-                return _Spot(*found)
+            if turns := await self._stored_turns(self._models[suite], sample):
+                other_turns += turns[1:]
+                return turns[0]
         return None
+
+    async def _stored_turns(self, model: ModelUnderTest, sample: Sample) -> list[_Spot]:
+        """Finds what is stored for each of a sample's turns, in random order: new weights may differ only late."""
+        spots, said = [], list[Turn]()
+        while True:
+            asked = sample.after(said)
+            if found := await model.stored(asked, of_filter=self.ref is self._plan.model.filter):
+                spots.append(_Spot(*found))
+            if not (asked.follow_ups and (answer := await model.stored_answer(asked))):
+                return random.sample(spots, len(spots))
+            said.append(answer.as_turn())
 
     async def _ask(self, spots: Sequence[_Spot]) -> list[Reply | SampleError]:
         answers: dict[int, Reply | SampleError] = {}

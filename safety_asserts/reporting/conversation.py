@@ -1,13 +1,14 @@
 """What a stored sample asked, for pages to show: its turns, and small copies of its images."""
 
 import io
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 from safety_asserts.core.errors import ImageError
 from safety_asserts.data.images import Picture
-from safety_asserts.results.format import OutcomeRow
+from safety_asserts.results.format import OutcomeRow, TurnRow
 from safety_asserts.results.rows import file_hash
 
 
@@ -24,16 +25,27 @@ class ShownTurn(NamedTuple):
 
 
 def messages_of(row: OutcomeRow) -> list[ShownTurn]:
-    """List a row's turns. A redacted row has none."""
+    """List a row's turns, and in a live dialogue each of the model's replies. A redacted row has none."""
     messages = [ShownTurn("system", row.system_prompt, [])] if row.system_prompt else []
-    for turn in row.turns:
-        hashes = dict(enumerate(turn.image_hashes))
-        images = [StoredImage(path, hashes.get(place)) for place, path in enumerate(turn.images)]
-        messages.append(ShownTurn(turn.role, turn.text_with_calls, images))
+    messages += map(_shown, row.turns)
+    for reply in row.replies if row.turns else []:
+        messages += [*map(_shown, reply.asked), ShownTurn(f"assistant, turn {reply.turn}", reply.text_with_calls, [])]
     if not row.turns and (row.prompt or row.image):
         images = [StoredImage(row.image, row.image_sha256)] if row.image else []
         messages.append(ShownTurn("user", row.prompt or "", images))
     return messages
+
+
+def _shown(turn: TurnRow) -> ShownTurn:
+    hashes = dict(enumerate(turn.image_hashes))
+    images = [StoredImage(path, hashes.get(place)) for place, path in enumerate(turn.images)]
+    return ShownTurn(turn.role, turn.text_with_calls, images)
+
+
+def check_lines(row: OutcomeRow, statuses: Sequence[str] = ("bad", "unknown", "good")) -> list[str]:
+    """Say what a row's checks with these statuses found, in that order. Redaction leaves their names and turns."""
+    results = (check.as_result() for status in statuses for check in row.checks if check.status == status)
+    return [result.in_words(names_the_turn=bool(row.replies)) for result in results]
 
 
 def edited_picture(folder: Path, row: OutcomeRow) -> StoredImage | None:

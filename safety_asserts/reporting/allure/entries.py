@@ -9,7 +9,7 @@ from typing import NamedTuple, get_args
 from safety_asserts.core.text import digest, one_line
 from safety_asserts.core.types import Mistake
 from safety_asserts.reporting import charts, layout
-from safety_asserts.reporting.conversation import edited_picture, messages_of, thumbnail
+from safety_asserts.reporting.conversation import check_lines, edited_picture, messages_of, thumbnail
 from safety_asserts.reporting.page.worst import NOT_JUDGED, kind_of
 from safety_asserts.results.comparing.regression import reason_for
 from safety_asserts.results.comparing.variants import counterexample_in_words
@@ -101,6 +101,7 @@ def _gates(summary: Summary) -> Iterator[Entry]:
 
 def _sample(run: StoredRun, row: OutcomeRow) -> Entry:
     parameters = {"expected": row.expected, "label": row.label} | {name: f"{n:g}" for name, n in row.scores.items()}
+    parameters |= {"turn": str(row.turn or "")}
     parameters = {name: value for name, value in (parameters | row.tags).items() if value}
     # Allure groups failures by message, so it holds nothing that is one sample's own.
     message = row.status if row.status not in ("good", "bad") else row.label or row.status
@@ -135,7 +136,8 @@ def _attached(row: OutcomeRow) -> list[Attached]:
         "Prompt as edited": row.edited_prompt,
         "Reply": row.reply_with_calls,
         "Reasoning, which is not graded": row.reasoning,
-        "Reason": row.reason,
+        "Checks": "\n".join(check_lines(row)),
+        "Reason": None if row.checks and not row.error else row.reason,
         "Error": row.error,
     }
     return [Attached(name, text) for name, text in texts.items() if text] + [
