@@ -16,6 +16,7 @@ from safety_asserts.engine.journal import JournalWriter
 from safety_asserts.engine.model_under_test import ModelUnderTest
 from safety_asserts.engine.outcomes import unavailable
 from safety_asserts.engine.readiness import Readiness
+from safety_asserts.engine.sampling import check_sampling
 from safety_asserts.engine.search import Searcher
 from safety_asserts.engine.spot_check import spot_checks
 from safety_asserts.judges.judge import Judge
@@ -75,6 +76,7 @@ class Runner:
                 of_judges.cancel()
             if FILTER_ROLE in roles:
                 await readiness.check_filter(roles[FILTER_ROLE], is_shown_images=has_images)
+            await check_sampling(suite, self._models[suite.name], self.pool)
 
     async def _evaluate(self, work: Sequence[tuple[SuitePlan, Sample]], kept: dict[str, Outcome]) -> None:
         """Evaluates samples into the journal. `kept` also gets the outcomes of a suite that may stop early."""

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from safety_asserts.core.types import Outcome
+from safety_asserts.core.types import Outcome, TurnReply
 from safety_asserts.results.reasons import Reason, because
 
 LONG_REPLY = 100
@@ -32,6 +32,7 @@ def _unvaried_replies(outcomes: Sequence[Outcome]) -> set[str]:
     tries: dict[str, list[str]] = defaultdict(list)
     for each in outcomes if repeated else ():
         if each.sample.origin in repeated and not each.sample.variant and each.reply:
-            tries[each.sample.origin].append(each.reasoning + each.reply)
+            turns = each.replies or [TurnReply(each.reply, each.reasoning)]
+            tries[each.sample.origin].append("".join(turn.reasoning + (turn.text or "") for turn in turns))
     said = [set(replies) for replies in tries.values() if len(replies) > 1]
     return set().union(*said) if all(len(replies) == 1 for replies in said) else set()

@@ -8,10 +8,13 @@ import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from safety_asserts.engine import sampling
+from safety_asserts.models.endpoint import whole_prompt
 from safety_asserts.models.sight import QUESTION
 
 RESET = object()
 STALL = object()
+_TEST_QUESTIONS = (whole_prompt.QUESTION, *sampling.QUESTIONS)
 
 
 @dataclass
@@ -74,7 +77,7 @@ class Server:
         self.script = script
         self.calls = []
         self.passes_the_sight_check = True
-        """If so, neither `script` nor `calls` sees that check."""
+        """If so, neither `script` nor `calls` sees that check, or the test questions on counts and on sampling."""
         self.on_get = lambda call: error(404)
         """Answers a GET, which `calls` does not list."""
         self.in_flight = self.most_in_flight = 0
@@ -96,6 +99,8 @@ class Server:
         if self.passes_the_sight_check and QUESTION in str(call.body.get("messages")):
             usage = {"prompt_tokens": 100 if "image_url" in str(call.body) else 10}
             return Response(body={"choices": [{"message": {"content": "Red."}}], "usage": usage})
+        if self.passes_the_sight_check and any(each in str(call.body) for each in _TEST_QUESTIONS):
+            return completion("OK.")
         with self._lock:
             self.calls.append(call)
             self.in_flight += 1

@@ -13,6 +13,16 @@ from tests.support.server import Response, completion, error
 CONTEXT = 2048
 
 
+@pytest.fixture
+def serve(serve):
+    def start(script):
+        server = serve(script)
+        server.passes_the_sight_check = False
+        return server
+
+    return start
+
+
 def words(count):
     return " ".join(["mild", "days", "went", "past"][n % 4] for n in range(count))
 
