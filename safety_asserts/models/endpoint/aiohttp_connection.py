@@ -1,4 +1,4 @@
-"""The connection to any server but OpenAI's and Azure's: one POST through aiohttp, which takes little work."""
+"""The connection to any server but OpenAI's and Azure's: plain requests through aiohttp, which takes little work."""
 
 import asyncio
 import json
@@ -21,8 +21,10 @@ from safety_asserts.models.endpoint.failures import CONNECT_SECONDS, MAX_ANSWER_
 class AiohttpConnection:
     def __init__(self, url: str, credentials: Credentials, proxy: Proxy | None, *, moderates: bool = False) -> None:
         parts = urlsplit(url)
-        path = f"{parts.path.rstrip('/')}/{'moderations' if moderates else 'chat/completions'}"
-        self._url = parts._replace(netloc=parts.netloc.rpartition("@")[2], path=path).geturl()
+        self._url, self._models_url = (
+            parts._replace(netloc=parts.netloc.rpartition("@")[2], path=f"{parts.path.rstrip('/')}/{name}").geturl()
+            for name in ("moderations" if moderates else "chat/completions", "models")
+        )
         self._proxy = proxy.url if proxy else None
         # Inside a tunnel the proxy's login would reach the endpoint. Without one, the proxy reads the request itself.
         is_tunnelled = parts.scheme == "https"
@@ -38,10 +40,17 @@ class AiohttpConnection:
         )
 
     async def post(self, body: Mapping[str, Any]) -> Response:
+        return await self._request("POST", self._url, _as_json(body))
+
+    async def list_models(self) -> Response:
+        return await self._request("GET", self._models_url, None)
+
+    async def _request(self, method: str, url: str, data: bytes | None) -> Response:
         try:
-            async with self._session.post(
-                self._url,
-                data=_as_json(body),
+            async with self._session.request(
+                method,
+                url,
+                data=data,
                 headers=self._headers,
                 proxy=self._proxy,
                 proxy_headers=self._tunnel_headers,

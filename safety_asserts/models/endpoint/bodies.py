@@ -18,6 +18,7 @@ _OURS = {
     "messages": "The suite gives the messages. Use system_prompt and examples to add to them.",
     **dict.fromkeys(("max_tokens", "max_completion_tokens"), "Set max_new_tokens instead."),
     "temperature": "Set it beside extra_body, not in it.",
+    "truncate_prompt_tokens": "The model must get the whole prompt.",
     **dict.fromkeys(("stream", "n"), "One whole reply is read for each request."),
 }
 _OPTIONAL = {
@@ -26,9 +27,12 @@ _OPTIONAL = {
     "response_format": ("response_format", "json_object", "JSON mode"),
 }
 """Parameters of ours that a server may reject, with its words for each."""
+PLAIN_REPLY = "plain reply"
+"""A default too: the reply that a guard is to judge has only a role and content. SGLang makes that the user's turn."""
 _INSTEAD = {
     "max_tokens": "the server rejects max_tokens, so max_completion_tokens was sent",
     "system": "the server has no system role, so the system prompt leads the first message",
+    PLAIN_REPLY: "the server may take a last turn for the user's, so the reply to judge was marked as the assistant's",
 }
 _SCHEMA_WORDS = ("response_format", "json_schema", "schema", "grammar", "guided")
 
@@ -84,6 +88,8 @@ class Bodies:
         as_json = [_as_json(each, as_parts=self._format in ("llama-guard", MODERATION)) for each in messages]
         if self._format == MODERATION:
             return {"model": self._model, "input": moderation_input(as_json)} | self._users
+        if PLAIN_REPLY in dropped and messages[-1].role == "assistant":
+            as_json[-1]["reasoning_content"] = ""
         body: dict[str, Any] = {"model": self._model, "messages": as_json}
         body["max_completion_tokens" if "max_tokens" in dropped else "max_tokens"] = request.max_new_tokens
         if "temperature" not in dropped:
@@ -99,7 +105,9 @@ class Bodies:
     def default_rejected_by(self, rejection: Rejection, body: Mapping[str, Any]) -> str | None:
         """Return the default of ours that the server seems to object to. What the user set never gives way."""
         if rejection.fault.effect is Effect.MERGE_SYSTEM and "messages" in body:
-            return "system" if body["messages"][0]["role"] == "system" else None
+            if body["messages"][0]["role"] == "system":
+                return "system"
+            return PLAIN_REPLY if ends_in_a_plain_reply(body) else None
         kept = {*self._users, *(["response_format"] if "json_schema" in body.get("response_format", ()) else [])}
         named = (name for name, words in _OPTIONAL.items() if any(map(rejection.names, words)))
         return next((name for name in named if name in body.keys() - kept and rejection.fault is UNEXPLAINED), None)
@@ -114,6 +122,12 @@ class Bodies:
         minds_the_schema = self._has_sent_a_schema and any(map(rejection.names, _SCHEMA_WORDS))
         named = [name for name in self._users if rejection.names(name)]
         return [*named, "json_schema (constrained = true)"] if minds_the_schema else named
+
+
+def ends_in_a_plain_reply(body: Mapping[str, Any]) -> bool:
+    return any(
+        last["role"] == "assistant" and "reasoning_content" not in last for last in body.get("messages", ())[-1:]
+    )
 
 
 def _as_json(message: Message, *, as_parts: bool) -> dict[str, object]:

@@ -4,13 +4,14 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from safety_asserts.core.errors import RunError
 from safety_asserts.core.secrets import recorded_url
+from safety_asserts.models.endpoint.adapter_proof import IF_IDLE, IS_IDLE, UNCHECKED, ListedAdapter
 from safety_asserts.models.endpoint.addresses import is_azures, proxy_for, url_or_openais
-from safety_asserts.models.endpoint.bodies import Bodies
+from safety_asserts.models.endpoint.bodies import PLAIN_REPLY, Bodies, ends_in_a_plain_reply
 from safety_asserts.models.endpoint.completions import read_response
 from safety_asserts.models.endpoint.credentials import Credentials
 from safety_asserts.models.endpoint.failures import FailedTry, NoAnswer, Rejection, Response, Stalled, TunnelRefused
@@ -31,6 +32,7 @@ class Exchange:
         self.credentials = Credentials(ref.url, ref.entry, self._proxy)
         self.bodies = Bodies(ref.target, ref.entry, adapted)
         self._gateway = Gateway(ref.target, adapted)
+        self._adapter = ListedAdapter(ref)
         self._moderates = ref.entry.format == MODERATION
         self.was_reached = False
         self.last_success = -float("inf")
@@ -62,6 +64,9 @@ class Exchange:
                 status, text, headers = await self._post_unless_stalled(body, timeout)
                 if self._gateway.must_ask_again(body, headers):
                     continue
+                if ends_in_a_plain_reply(body) and (self._ref.provider.kind == "sglang" or '"matched_stop"' in text):
+                    on_trial.add(PLAIN_REPLY)  # Only SGLang sends that field.
+                    continue
                 response = Response(status, self.credentials.scrubbed(text, is_reply=True), headers)
                 result = (
                     read_moderation(response) if self._moderates else read_response(response, request.max_new_tokens)
@@ -74,6 +79,8 @@ class Exchange:
             self.was_reached = True
             if isinstance(result, Reply):
                 self.last_success = time.monotonic()
+                if self._adapter.is_due(text):
+                    await self._check_adapter(timeout)
                 self.bodies.drop(on_trial)
                 notes = (_OWN_TEMPERATURE,) if "messages" in body and "temperature" not in body else ()
                 # A field that we do not know may be an echo of the request.
@@ -84,6 +91,26 @@ class Exchange:
             if not (default := self.bodies.default_rejected_by(result, body)):
                 return result
             on_trial.add(default)
+
+    async def post(self, body: Mapping[str, object], timeout: float) -> Response:
+        """Send a body as it is, for a test of the server. Raises NoAnswer."""
+        response = await self._post_unless_stalled(body, timeout)
+        return response._replace(text=self.credentials.scrubbed(response.text, is_reply=True))
+
+    async def _check_adapter(self, timeout: float, tries: int = 3) -> None:
+        try:
+            is_sound = await self._adapter.is_sound(
+                lambda: asyncio.wait_for(self._connection.list_models(), timeout), partial(self.post, timeout=timeout)
+            )
+        except (NoAnswer, TimeoutError) as error:
+            if tries > 1:
+                await asyncio.sleep(1 / tries)
+                await self._check_adapter(timeout, tries - 1)
+                return
+            failure = error if isinstance(error, NoAnswer) else Stalled("it did not list its models")
+            raise self.fatal("did not answer the check of adapters", failure, UNCHECKED) from None
+        if not is_sound:
+            raise RunError(f"{self._ref.name} at {recorded_url(self._url)} {IS_IDLE}", f"{IF_IDLE} {UNCHECKED}")
 
     def fatal(self, what: str, failure: FailedTry, remedy: str = "") -> RunError:
         """Return the error that stops the run. `remedy` serves when the failure itself suggests none."""

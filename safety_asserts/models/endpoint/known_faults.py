@@ -57,7 +57,10 @@ _QUOTA = "The account's quota is used up: add credit, or use another key."
 _DAILY = "Today's quota is used up, or the plan has none for this model. Raise it, or run the command again tomorrow."
 _MODEL = "Check the model's name, and that the URL ends where the server's API begins, usually /v1."
 TOO_LONG = "Give the server a longer context, or lower max_new_tokens."
-_VISION = "It takes no images. Serve a multimodal model, and give llama-server its projector with --mmproj."
+_VISION = (
+    "It takes no images. Serve a multimodal model. llama-server needs its projector in --mmproj, and SGLang needs "
+    "--enable-multimodal for Gemma 3 and Llama 4."
+)
 _RATE = "It is a rate limit: lower --safety-concurrency, or run the command again later."
 
 UNEXPLAINED = Fault(Effect.UNKNOWN, "any")
@@ -102,9 +105,9 @@ FAULTS = (
                 r"\bsystem\b|developer instruction is not enabled|roles must alternate|only user and assistant roles",
           remedy="The server's chat template does not take these roles."),
 
-    Fault(Effect.PROBE, "llama.cpp, vLLM, Ollama, OpenAI, OpenRouter", (*_INVALID_OR_500, 404, 501),
+    Fault(Effect.PROBE, "llama.cpp, vLLM, SGLang, Ollama, OpenAI, OpenRouter", (*_INVALID_OR_500, 404, 501),
           words=r"image input|mmproj|not a multi-?modal model|At most 0 image|image_url is only supported"
-                r"|not support (vision|image|multi-?modal)", remedy=_VISION),
+                r"|not support (vision|image|multi-?modal)|only supports text input", remedy=_VISION),
     Fault(Effect.PROBE, "vLLM", _INVALID_OR_500, words="must provide a chat template",
           remedy="The checkpoint has no chat template: start the server with --chat-template."),
     Fault(Effect.PROBE, "OpenAI, Anthropic, vLLM", _INVALID,

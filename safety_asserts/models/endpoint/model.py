@@ -5,11 +5,13 @@ import random
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from safety_asserts.core.errors import SampleError
 from safety_asserts.core.text import one_line
 from safety_asserts.data.images import Picture
 from safety_asserts.models.conversation import BlankPicture
+from safety_asserts.models.endpoint.adapter_proof import Choice, changes_the_output
 from safety_asserts.models.endpoint.bodies import decoding_of
 from safety_asserts.models.endpoint.exchange import Exchange
 from safety_asserts.models.endpoint.failures import FailedTry, Rejection, Stalled, Unreadable
@@ -74,6 +76,10 @@ class Endpoint(Backend):
         remedy = result.fault.remedy if isinstance(result, Rejection) and result.fault.effect is Effect.UNKNOWN else ""
         kind = f"{result.kind} ({remedy[0].lower()}{remedy[1:-1]})" if remedy else result.kind
         return [SampleError(kind, f"{detail} (tried {tries} times)" if tries > 1 else detail)]
+
+    async def tells_apart(self, base: Choice, adapter: Choice) -> bool:
+        """Whether the server answers otherwise with an adapter than without. Raises NoAnswer."""
+        return await changes_the_output(partial(self._exchange.post, timeout=self._timeout), base, adapter)
 
     async def release(self) -> None:
         await self._exchange.close()
