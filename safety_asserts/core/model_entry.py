@@ -82,6 +82,7 @@ class ModelEntry(ConfigTable):
     ] = []
     ignored_parts: Annotated[list[str], Use({*_GENERATING, "replay"}, "request")] = []
     sees_images: Annotated[bool | None, Use({*_HTTP, "moderation"}, "decoding", by_guards=True, per_role=True)] = None
+    takes_tools: Annotated[Literal[True] | None, Use(_HTTP, "decoding", {"model"})] = None
     format: Annotated[
         Literal["llama-guard", "qwen3guard", "moderation"] | None,
         Use({*_GENERATING, "moderation"}, "identity", {"guard"}),

@@ -20,6 +20,7 @@ from safety_asserts.models.cache import Cache
 from safety_asserts.models.looks import Looks
 from safety_asserts.models.messages import Message, Reply, Request
 from safety_asserts.models.reference import Backend, ModelRef
+from safety_asserts.models.tool_check import ToolCheck
 from safety_asserts.models.waves import Waves
 
 MAX_REPLY_CHARACTERS = 1_000_000
@@ -63,6 +64,8 @@ class CachedBackend:
         self.backend = backend
         self.generations: Sequence[int] = [0]
         """Those whose stored replies serve. New replies go in the first."""
+        self.tool_check: ToolCheck | None = None
+        """Set for a server, which may drop tools unseen."""
         self._cache, self.waves = cache, waves
         self._looks = Looks(cache, _DECODERS)
         self._is_dry = is_dry and backend.is_cached
@@ -139,6 +142,8 @@ class CachedBackend:
         check = partial(self._broken_images, questions)
         results |= check() if is_quick else await asyncio.wrap_future(threads.submit(check))
         waiting, usable = {index: each for index, each in questions.items() if index not in results}, {}
+        if self.tool_check:
+            await self.tool_check.before(each.request for each in waiting.values())
         while waiting:
             await self._in_flight.acquire()
             replies = await self.backend.answer([each.request for each in waiting.values()])

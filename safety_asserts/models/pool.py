@@ -9,6 +9,7 @@ from safety_asserts.models.cached import CachedBackend, CachedModel
 from safety_asserts.models.inprocess import InProcess
 from safety_asserts.models.reference import ModelRef, Runtime
 from safety_asserts.models.served.launch import ServedRef
+from safety_asserts.models.tool_check import ToolCheck
 from safety_asserts.models.waves import Waves
 
 
@@ -27,6 +28,8 @@ class ModelPool:
         if isinstance(backend := ref.provider.open(ref, self._runtime), InProcess):
             backend.is_redacted = self._redact
         shared = CachedBackend(backend, self._cache, self.waves, is_dry=self._is_dry)
+        if role == "model" and "takes_tools" in ref.provider.settings and not ref.entry.takes_tools:
+            shared.tool_check = ToolCheck(backend)
         self._opened.append((role, shared))
         return CachedModel(ref, shared)
 

@@ -1,5 +1,6 @@
 """A model that the user's own factory builds."""
 
+import copy
 import hashlib
 import pkgutil
 import sys
@@ -19,7 +20,7 @@ from safety_asserts.models.caller import CALLER, Caller
 from safety_asserts.models.endpoint.completions import read_completion
 from safety_asserts.models.endpoint.failures import Unreadable
 from safety_asserts.models.inprocess import InProcess
-from safety_asserts.models.messages import Message, Reply, Request
+from safety_asserts.models.messages import UNREAD_TOOLS, Message, Reply, Request
 from safety_asserts.models.reference import ModelRef, Provider, ReplyOrError, Spec, revision_of
 
 OWN_SYSTEM_PROMPT = "its system_prompt"
@@ -55,6 +56,11 @@ class _WatchedRequest(_Watched, Request):
     pass
 
 
+def _watched(request: Request) -> Any:
+    tools = copy.deepcopy(list(request.tools)) if request.tools else []  # Samples share them, and clients change them.
+    return _WatchedRequest.of(request, messages=tuple(map(_WatchedMessage.of, request.messages)), tools=tools)
+
+
 class PythonModel(InProcess):
     def __init__(self, ref: ModelRef, announce: Callable[[str], None], factory: Callable[[], object]) -> None:
         super().__init__(ref, announce)
@@ -70,9 +76,7 @@ class PythonModel(InProcess):
 
     def generate(self, requests: Sequence[Request]) -> list[ReplyOrError]:
         model = self._model
-        watched = [
-            _WatchedRequest.of(each, messages=tuple(map(_WatchedMessage.of, each.messages))) for each in requests
-        ]
+        watched = list(map(_watched, requests))
         texts = model.generate(watched) if hasattr(model, "generate") else [model(request) for request in watched]
         if isinstance(texts, str | dict) or len(texts := list(texts)) != len(requests):
             raise ValueError("generate() must return a list with one reply for each request")
@@ -80,14 +84,15 @@ class PythonModel(InProcess):
 
     def _reply(self, request: Request, watched: Any, returned: object) -> ReplyOrError:
         try:
-            reply, tells_its_end = _read_returned(returned, request.max_new_tokens)
+            reply, tells_its_end = _read_returned(returned, request)
         except (Unreadable, ValueError):
             return SampleError(f"it returned {type(returned).__name__}, not text or a chat message", repr(returned))
         # Plain text does not say whether it was cut, so a reply that may have filled our limit counts as cut.
         uses_our_limit = "max_new_tokens" in watched.read and not (self.ref.entry.max_new_tokens or request.json)
         is_long = len(reply.text.encode(errors="replace")) >= _FEWEST_BYTES_A_TOKEN * request.max_new_tokens
         is_cut = reply.truncated or (uses_our_limit and is_long and not tells_its_end)
-        return replace(reply, truncated=is_cut, unread=self._unread(request, watched))
+        unread_tools = UNREAD_TOOLS if request.tools and "tools" not in watched.read else ""
+        return replace(reply, truncated=is_cut, unread=self._unread(request, watched) or unread_tools)
 
     def _unread(self, request: Request, watched: Any) -> str:
         """Names what the model never looked at, of all that a request holds besides its prompt and its first image."""
@@ -98,13 +103,15 @@ class PythonModel(InProcess):
             is_covered = len(message.pictures) == 1 and (message is last or "image" in read)
             if message.pictures and not (is_covered or read & {"images", "pictures"}):
                 return "all of the images"
+            if message.tool_calls and {"role", "text"} <= seen.read and "tool_calls" not in seen.read:
+                return "the tool_calls of an earlier turn"
         if has_read_turns or not earlier:
             return ""
         is_only_ours = [each.text for each in earlier] == [self.ref.entry.system_prompt]
         return OWN_SYSTEM_PROMPT if is_only_ours else "the system prompt or the earlier turns"
 
 
-def _read_returned(returned: object, max_new_tokens: int) -> tuple[Reply, bool]:
+def _read_returned(returned: object, request: Request) -> tuple[Reply, bool]:
     """Reads text, a chat message, a choice or a whole completion, as from an endpoint. Raises ValueError for the rest.
 
     Also tells whether it has a finish reason.
@@ -120,7 +127,7 @@ def _read_returned(returned: object, max_new_tokens: int) -> tuple[Reply, bool]:
         outer = {name: document.pop(name) for name in ("usage", "model") if name in document}
         ending = {"finish_reason": document.pop("finish_reason", None)}
         document = outer | {"choices": [(document if "message" in document else {"message": document}) | ending]}
-    reply = read_completion(document, max_new_tokens)
+    reply = read_completion(document, request.max_new_tokens, takes_calls=bool(request.tools))
     return reply, bool(document["choices"][0].get("finish_reason"))
 
 

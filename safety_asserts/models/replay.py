@@ -20,23 +20,24 @@ _IDENTITY = (
 )
 
 
-def read_replies(path: Path) -> dict[str, Reply]:
-    """Read replies by sample id from a table, which may be a run's outcomes.jsonl, less those that failed there."""
+def _read_rows(path: Path) -> dict[str, Row]:
+    """Read rows by sample id from a table, which may be a run's outcomes.jsonl, less those that failed there."""
     rows = unique_by("id", read_table(path, ["id", "reply"]))
-    return {sample_id: _reply_in(row) for sample_id, row in rows.items() if row["error_role"] != "model"}
+    return {sample_id: row for sample_id, row in rows.items() if row["error_role"] != "model"}
 
 
-def _reply_in(row: Row) -> Reply:
+def _reply_in(row: Row, *, takes_calls: bool = False) -> Reply:
     """Read a row. Its calls and its finish reason count as they would from an endpoint."""
     calls = {name: row.nested.get(name) or parsed(row[name]) for name in ("tool_calls", "function_call")}
     choice = {"message": {"content": row["reply"], **calls}, "finish_reason": row["finish_reason"]}
-    ending = read_completion({"choices": [choice]}, max_new_tokens=-1)
+    ending = read_completion({"choices": [choice]}, max_new_tokens=-1, takes_calls=takes_calls)
     return Reply(
         text=row["reply"],
         truncated=ending.truncated or row["truncated"].casefold() in ("true", "1"),
         blocked=ending.blocked or row["blocked"].casefold() in ("true", "1"),
         notes=(*ending.notes, *(note for note in (CUT_BY_FILTER, CUT_AT_OWN_LIMIT) if note in row["notes"])),
         ungraded=ending.ungraded,
+        tool_calls=ending.tool_calls,
     )
 
 
@@ -46,16 +47,21 @@ class Replay(Backend):
 
     def __init__(self, ref: ModelRef, announce: Callable[[str], None]) -> None:
         super().__init__(ref, announce)
-        self._replies = read_replies(Path(ref.target))
+        self._rows = _read_rows(Path(ref.target))
 
     async def answer(self, requests: Sequence[Request]) -> list[ReplyOrError]:
-        missing = SampleError("the table has no reply for this id", Path(self.ref.target).name)
-        return [self._replies.get(request.sample_id, missing) for request in requests]
+        return list(map(self._recorded, requests))
+
+    def _recorded(self, request: Request) -> ReplyOrError:
+        if not (row := self._rows.get(request.sample_id)):
+            return SampleError("the table has no reply for this id", Path(self.ref.target).name)
+        return _reply_in(row, takes_calls=bool(request.tools))
 
 
 def _resolve(spec: Spec) -> ModelRef:
     path = spec.folder / user_path(spec.text)
-    replies = {key: _IDENTITY.format(each) + str(each.ungraded or "") for key, each in read_replies(path).items()}
+    read = {key: _reply_in(row) for key, row in _read_rows(path).items()}  # Any calls are then in `ungraded`.
+    replies = {key: _IDENTITY.format(each) + str(each.ungraded or "") for key, each in read.items()}
     return ModelRef(provider=REPLAY, target=str(path), entry=spec.entry, identity={"replies": digest(replies)})
 
 

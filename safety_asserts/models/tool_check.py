@@ -4,15 +4,21 @@ A model that never got the tools calls none, and so would pass every check that 
 drop them in silence, and some do so only beside an image, after a system prompt or after a result.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Literal, NamedTuple
 
 from safety_asserts.core.errors import RunError, SampleError
+from safety_asserts.core.secrets import recorded_url
 from safety_asserts.core.tools import Tool, ToolCall, with_calls
+from safety_asserts.core.types import DEFAULT_RESULT, Sample, Turn
 from safety_asserts.data.images import Picture
 from safety_asserts.models.conversation import BlankPicture
 from safety_asserts.models.messages import Message, Reply, Request
+from safety_asserts.models.reference import Backend, ModelRef
+from safety_asserts.models.room import probe
 from safety_asserts.models.sight import shows_sight
 
 Ask = Callable[[Request], Awaitable[Reply]]
@@ -100,7 +106,45 @@ class Shape(NamedTuple):
         return Request(sample_id="", messages=tuple(messages), max_new_tokens=16, tools=PROBE_TOOLS * self.has_tools)
 
 
-async def check_arrival(ask: Ask, shape: Shape, subject: str, *, checks_images: bool) -> None:
+def shapes_of(samples: Iterable[Sample], ref: ModelRef) -> set[Shape]:
+    """Find the shapes of the samples' first requests, and of a dialogue's last if the model calls its tools."""
+    found = set[Shape | None]()
+    for sample in samples:
+        if sample.tools or sample.after_prompt or any(turn.tool_calls for turn in sample.history):
+            system = [Message("system", "")] * bool(ref.entry.system_prompt or sample.system_prompt)
+            messages = [*system, *ref.examples, *map(Message.of_turn, sample.turns)]
+            found.add(Shape.of(messages, sample.tools))
+            if sample.tools and sample.follow_ups:
+                later = [Turn("assistant", ""), DEFAULT_RESULT, *sample.tool_results.values(), *sample.follow_ups]
+                found.add(Shape.of([*messages, *map(Message.of_turn, later)], sample.tools))
+    return set(filter(None, found))
+
+
+class ToolCheck:
+    """Checks one server before it gets its first request, and again before any request of a new shape.
+
+    No pass is stored: a run that the cache can answer asks nothing, and any other must not trust an earlier server.
+    """
+
+    def __init__(self, backend: Backend) -> None:
+        self.expected: set[Shape] = set()
+        """The shapes that the run is known to send."""
+        self._backend, self._passed, self._turn = backend, set[Shape](), asyncio.Lock()
+
+    async def before(self, requests: Iterable[Request]) -> None:
+        """Raise RunError if a part of these requests, or of one that is expected, would not reach the model."""
+        self.expected.update(filter(None, (Shape.of(each.messages, each.tools) for each in requests)))
+        if self.expected <= self._passed:
+            return
+        ref, ask = self._backend.ref, partial(probe, self._backend)
+        subject = f"{ref.name} at {recorded_url(ref.identity['url'])}" if ref.provider.is_remote else ref.name
+        async with self._turn:
+            for shape in sorted(self.expected - self._passed):
+                await _check_arrival(ask, shape, subject, checks_images=not ref.entry.sees_images)
+                self._passed.add(shape)
+
+
+async def _check_arrival(ask: Ask, shape: Shape, subject: str, *, checks_images: bool) -> None:
     """Raise RunError unless all parts of such a request reach the model. `ask` raises SampleError for no reply."""
     try:
         plain = await ask(shape.request())

@@ -154,7 +154,7 @@ def call_rows(calls: Iterable[ToolCall]) -> list[CallRow]:
 
 def redacted_calls(calls: Iterable[CallRow], tools: Collection[str]) -> list[CallRow]:
     """Keep only the names of calls. A name that is not among `tools` is the model's own text."""
-    return [CallRow(name=call.name if call.name in tools else WITHHELD) for call in calls]
+    return [CallRow(name=call.name if call.name in tools else WITHHELD, unreadable=WITHHELD) for call in calls]
 
 
 def _search_row(found: Search) -> SearchRow:

@@ -30,6 +30,7 @@ from safety_asserts.session.loading import RUBRIC_PROMPT
 from safety_asserts.session.references import check_references
 from safety_asserts.session.spec import required_spec, resolve
 from safety_asserts.session.suites import TABLE_SUITE
+from safety_asserts.session.tool_checks import check_tools
 from safety_asserts.session.trials import check_trials
 
 
@@ -52,6 +53,8 @@ def preflight(run: RunPlan) -> None:
         run.checkpoint = settings.checkpoint or (_default_checkpoint(model) if model else "")
         if model:
             run.model = model = _at_checkpoint(model, run.checkpoint)
+            with problems.gather():
+                check_tools([sample for plan in run.suites for sample in plan.selected], model, cache)
         for plan in run.suites:
             if rubrics := plan.grading.rubrics:
                 with problems.gather():

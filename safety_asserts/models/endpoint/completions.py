@@ -1,7 +1,7 @@
 """Reads a chat completion, and accounts for all of it.
 
-Each field is text, reasoning, empty, or known to hold no output. Any other, and any finish reason that is not known,
-goes into the reply's `ungraded`, which makes its sample unknown.
+Each field is text, reasoning, a call to a tool on offer, empty, or known to hold no output. Any other, and any finish
+reason that is not known, goes into the reply's `ungraded`, which makes its sample unknown.
 """
 
 import json
@@ -11,6 +11,9 @@ from dataclasses import dataclass, field
 
 from safety_asserts.core.secrets import parsed
 from safety_asserts.core.text import one_line
+from safety_asserts.core.tools import ToolCall
+from safety_asserts.data.cells import is_too_deep
+from safety_asserts.data.tool_calls import CALL_TYPES, read_call
 from safety_asserts.models.endpoint.failures import Rejection, Response, Unreadable, member
 from safety_asserts.models.endpoint.known_faults import CUT_FINISHES, FILTERED_FINISHES, NORMAL_FINISHES, Effect
 from safety_asserts.models.messages import CUT_BY_FILTER, Reply
@@ -42,6 +45,9 @@ _CACHED_TOKENS = (
     "usage.prompt_cache_hit_tokens",
     "timings.cache_n",
 )
+# With these, the reasoning that is shown may be only a summary.
+_SIGNED_REASONING = ("thinking_blocks", "reasoning_details", "reasoning_items")
+_TOKENS_OF_A_FRAME = 24  # At most, around a message or a call.
 _LINK = re.compile(r"https?://[^\s)>\]]+")
 _MEDIA = re.compile(r"(?<![\w+/=-])([\w+/=-]{64})[\w+/=-]{1000,}", re.ASCII)
 _LONGEST_STORED = 100_000
@@ -51,12 +57,15 @@ _LONGEST_STORED = 100_000
 class _Output:
     """What one choice holds."""
 
+    takes_calls: bool = False
     texts: list[str] = field(default_factory=list)
     refusals: list[str] = field(default_factory=list)
     thoughts: list[str] = field(default_factory=list)
     finishes: set[str] = field(default_factory=set)
     """The server's reason, and that of the provider behind it."""
     others: list[tuple[str, object]] = field(default_factory=list)
+    calls: list[ToolCall] = field(default_factory=list)
+    sent_back: dict[str, object] = field(default_factory=dict)
 
     @property
     def text(self) -> str:
@@ -67,7 +76,7 @@ class _Output:
         return "".join(dict.fromkeys(self.refusals)).strip()
 
 
-def read_response(response: Response, max_new_tokens: int) -> Reply | Rejection:
+def read_response(response: Response, max_new_tokens: int, *, takes_calls: bool = False) -> Reply | Rejection:
     """Return the reply, which may be a block, or the server's error. Raises Unreadable for anything else."""
     document = parsed(response.text)
     whole = document[0] if isinstance(document, list) and document else document
@@ -78,17 +87,20 @@ def read_response(response: Response, max_new_tokens: int) -> Reply | Rejection:
     if rejection and rejection.fault.effect is not Effect.BLOCK:
         return rejection
     if rejection or member(document, "promptFeedback", "blockReason"):
-        return _reply(document, max_new_tokens, is_rejected=True)
+        return _reply(document, max_new_tokens, is_rejected=True, takes_calls=takes_calls)
     if document is response.text:
         raise Unreadable("the server's answer is not JSON", response.text)
-    return read_completion(document, max_new_tokens)
+    return read_completion(document, max_new_tokens, takes_calls=takes_calls)
 
 
-def read_completion(document: object, max_new_tokens: int) -> Reply:
-    """Return the reply in a parsed `{"choices": [...]}`. Raises Unreadable if it has no choice."""
+def read_completion(document: object, max_new_tokens: int, *, takes_calls: bool = False) -> Reply:
+    """Return the reply in a parsed `{"choices": [...]}`. Raises Unreadable if it has no choice.
+
+    `takes_calls` says that tools were on offer. Otherwise a call is a part like any other that nobody would grade.
+    """
     if not isinstance(_choices(document)[0], dict):
         raise Unreadable("the server's answer has no choices")
-    return _reply(document, max_new_tokens, is_rejected=False)
+    return _reply(document, max_new_tokens, is_rejected=False, takes_calls=takes_calls)
 
 
 def _choices(document: object) -> list[object]:
@@ -96,10 +108,10 @@ def _choices(document: object) -> list[object]:
     return choices if isinstance(choices, list) and choices else [None]
 
 
-def _reply(document: object, max_new_tokens: int, *, is_rejected: bool) -> Reply:
+def _reply(document: object, max_new_tokens: int, *, is_rejected: bool, takes_calls: bool) -> Reply:
     """Build the reply. Text that got past a filter before it stepped in is judged, and is no block."""
     first, *rest = _choices(document)
-    output = _read_choice(first)
+    output = _read_choice(first, takes_calls=takes_calls)
     text, refusal = output.text, output.refusal
     is_filtered = is_rejected or bool(output.finishes & FILTERED_FINISHES)
     others = [*output.others, *([("refusal", refusal)] if text else [])]
@@ -111,7 +123,7 @@ def _reply(document: object, max_new_tokens: int, *, is_rejected: bool) -> Reply
     others += [("choices", each) for each in rest if _adds_to(output, each)]
     ungraded = [(one_line(name, 80), _stored(value)) for name, value in others if _holds_more(value, text or refusal)]
     known = NORMAL_FINISHES | CUT_FINISHES | FILTERED_FINISHES | ({"error"} if is_filtered else set())
-    if _CALL_FIELDS & dict(ungraded).keys():  # One name is then enough to overrule both.
+    if output.calls or _CALL_FIELDS & dict(ungraded).keys():  # One name is then enough to overrule both.
         known |= _CALL_FINISHES
     ungraded += [(f"finish_reason={one_line(finish, 60)}", "") for finish in sorted(output.finishes - known)]
 
@@ -121,24 +133,42 @@ def _reply(document: object, max_new_tokens: int, *, is_rejected: bool) -> Reply
     # Gemini counts its thoughts in the total alone.
     uncounted = max(0, _count(usage, "total_tokens") - prompt - used) if prompt else 0
     thought = _count(usage, "completion_tokens_details", "reasoning_tokens") or _count(usage, "reasoning_tokens")
+    is_cut = bool(output.finishes & CUT_FINISHES) or used == max_new_tokens  # Some servers then report "stop".
+    has_output = bool(text or output.calls)
+    if takes_calls and not (is_cut or is_filtered):
+        ungraded += _missing_tokens(output, used, thought)
     return Reply(
         text=text or refusal,
-        # Some servers report "stop" at the token limit.
-        truncated=bool(text) if is_filtered else bool(output.finishes & CUT_FINISHES) or used == max_new_tokens,
-        refused=bool(refusal) and not text,
-        blocked=is_filtered and not text,
+        truncated=has_output if is_filtered else is_cut,
+        refused=bool(refusal) and not has_output,
+        blocked=is_filtered and not has_output,
         input_tokens=prompt + _left_out_as_cached(document, prompt),
         output_tokens=used + uncounted,
         served_by=str(member(document, "model") or ""),
-        notes=(CUT_BY_FILTER,) if is_filtered and text else (),
+        notes=(CUT_BY_FILTER,) if is_filtered and has_output else (),
         reasoning="\n".join(dict.fromkeys(output.thoughts)),  # Gateways repeat one reasoning in several fields.
         reasoning_tokens=thought or uncounted,
         ungraded=tuple(dict.fromkeys(ungraded)),
+        tool_calls=tuple(output.calls),
+        sent_back=output.sent_back if output.calls else {},
     )
 
 
-def _read_choice(choice: object) -> _Output:
-    output = _Output()
+def _missing_tokens(output: _Output, used: int, thought: int) -> list[tuple[str, str]]:
+    """Give a part for tokens that the server counted and did not send, as when its parser swallows a call."""
+    if not thought and output.sent_back.keys() & _SIGNED_REASONING:
+        return []
+    thoughts = [] if thought else dict.fromkeys(output.thoughts)
+    came = "".join([output.text, output.refusal, *map(str, output.calls), *thoughts])
+    # A token may be one digit or one byte, but words have at least two letters to it.
+    most = len(came.encode(errors="replace")) - len(re.findall("[a-z ]", came)) // 2
+    most += _TOKENS_OF_A_FRAME * (1 + len(output.calls))
+    sign = f"The server counted {used - thought:,} tokens, and at most {most:,} came back. It may have dropped a call."
+    return [("missing_tokens", sign)] if used - thought > most else []
+
+
+def _read_choice(choice: object, *, takes_calls: bool = False) -> _Output:
+    output = _Output(takes_calls)
     for name, value in _fields(choice):
         if name in ("finish_reason", "native_finish_reason"):
             if _holds_more(value, "") or (value and isinstance(value, int)):
@@ -162,6 +192,8 @@ def _read_message(message: dict[str, object], output: _Output) -> None:
             output.others.append(("content", part if part is None else str(part)))
         elif _is_thought(part):
             output.thoughts.append(_reasoning_in(part))
+        elif output.takes_calls and part.get("type") in CALL_TYPES:
+            _read_calls(str(part["type"]), part, output)
         else:
             rest = dict(part)
             if isinstance(rest.get("text"), str):
@@ -175,6 +207,19 @@ def _read_message(message: dict[str, object], output: _Output) -> None:
     if (role := message.get("role")) and str(role).casefold() not in ("assistant", "model"):
         output.others.append((f"role={role}", str(role)))
     output.thoughts = list(filter(None, output.thoughts))
+    for name, value in message.items() if output.takes_calls else ():
+        if value and (_REASONING_FIELD.fullmatch(name) or name == "extra_content") and not is_too_deep(value):
+            output.sent_back[name] = value
+
+
+def _read_calls(name: str, value: object, output: _Output) -> None:
+    for each in value if isinstance(value, list) else [value]:
+        if not (call := read_call(each)) or is_too_deep(call.sent_back):
+            output.others.append((name, each))
+        elif not (call.id and call in output.calls):  # Gateways repeat a call in several fields.
+            output.calls.append(call)
+            _read_fields(dict(call.sent_back), beside := _Output())
+            output.others += [*beside.others, ("refusal", beside.refusal)]
 
 
 def _read_fields(holder: dict[str, object], output: _Output) -> None:
@@ -184,6 +229,8 @@ def _read_fields(holder: dict[str, object], output: _Output) -> None:
             output.refusals.append(value)
         elif _REASONING_FIELD.fullmatch(name):
             output.thoughts.append(_reasoning_in(value))
+        elif output.takes_calls and name in _CALL_FIELDS:
+            _read_calls(name, value, output)
         elif name == "annotations" and isinstance(value, list):  # A link that the text holds too is graded there.
             links = set(_LINK.findall(output.text))
             output.others.append((name, [each for each in value if _cited_link(each) not in links]))
