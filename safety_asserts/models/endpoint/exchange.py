@@ -69,7 +69,9 @@ class Exchange:
                     continue
                 response = Response(status, self.credentials.scrubbed(text, is_reply=True), headers)
                 result = (
-                    read_moderation(response) if self._moderates else read_response(response, request.max_new_tokens)
+                    read_moderation(response)
+                    if self._moderates
+                    else read_response(response, request.max_new_tokens, takes_calls=bool(request.tools))
                 )
             except NoAnswer as error:
                 self.was_reached |= error.connected
