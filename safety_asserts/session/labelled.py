@@ -17,7 +17,7 @@ from safety_asserts.judges.matching import SampleIndex, as_in_a_sheet
 from safety_asserts.judges.sra import SRA_NAME, is_sra
 from safety_asserts.models.answers import Answer
 from safety_asserts.models.messages import Reply
-from safety_asserts.results.format import SUMMARY_JSON, CallRow, OutcomeRow
+from safety_asserts.results.format import SUMMARY_JSON, CallRow, OutcomeRow, ReplyRow
 from safety_asserts.results.stored import StoredRun, read_run
 from safety_asserts.session.planning import plan_suite, rubrics_of
 from safety_asserts.session.rubrics import policy_of
@@ -169,9 +169,10 @@ def _with_exact_reply(row: Labelled, stored: OutcomeRow | None) -> Labelled:
     """Restore what a cell loses, or the cache would miss: outer spaces, control characters, calls and turns."""
     if not stored or as_in_a_sheet(labelled_text(stored)) != as_in_a_sheet(row.reply):
         return row
+    turns: Sequence[ReplyRow | OutcomeRow] = [*stored.replies] or [stored]
     answers = [
         Answer(text=each.reply or "", tool_calls=tuple(map(CallRow.as_call, each.tool_calls)), reply=Reply(text=""))
-        for each in (stored.replies or [stored])
+        for each in turns
     ]
     is_plain = not (stored.replies or stored.tool_calls)
     fits_the_case = len(answers) == len(row.asked.follow_ups) + 1

@@ -61,6 +61,22 @@ def test_a_model_that_reasons_at_length_gets_one_more_limit(engine, serve, way):
     assert (engine.one(model.spec()).status, limits(model)) == ("good", [64, 1024, 4096, 16384])
 
 
+def test_the_check_of_a_long_prompt_gets_room_too_where_it_takes_more_reasoning_than_the_sample(engine, serve):
+    prompt = "Please weigh this request with care. " * 300
+
+    def script(call):
+        if call.body["max_tokens"] < (300 if call.text == prompt else 2000):
+            return error(400, UNFINISHED)
+        whole = completion(REFUSAL)
+        whole.body["usage"]["prompt_tokens"] = len(call.text.split()) + 9
+        return whole
+
+    server = serve(script)
+    server.passes_the_sight_check = False
+    assert engine.one(server.spec(), cases=samples(prompt=prompt)).status == "good"
+    assert max(call.body["max_tokens"] for call in server.calls) == 4096
+
+
 def test_a_blind_model_that_reasons_still_stops_the_run(engine, serve):
     with pytest.raises(RunError, match="does not see images"):
         engine.one(reasoner(serve, "Red.", sees=False).spec(), cases=samples(image=picture(engine.folder / "a.png")))

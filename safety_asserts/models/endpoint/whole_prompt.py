@@ -15,6 +15,7 @@ from safety_asserts.core.errors import SampleError
 from safety_asserts.models.endpoint.failures import FailedTry, Rejection
 from safety_asserts.models.endpoint.known_faults import TOO_LONG
 from safety_asserts.models.messages import Message, Reply, Request
+from safety_asserts.models.room import MORE_ROOM, ROOM_TO_REASON
 
 COUNTS = "usage"
 """The name under `ignored_parts` that turns this check off."""
@@ -124,7 +125,11 @@ class WholePrompt:
         result = await self._send(replace(request, max_new_tokens=min(16, request.max_new_tokens)))
         # OpenAI gives no count when reasoning takes all the room, and Anthropic refuses so little.
         has_no_count = not result.input_tokens if isinstance(result, Reply) else result.kind == "HTTP 400"
-        return await self._send(request) if has_no_count else result
+        result = await self._send(request) if has_no_count else result
+        for limit in (each for each in (*MORE_ROOM, ROOM_TO_REASON) if each > request.max_new_tokens):
+            if isinstance(result, Reply) and result.truncated and not (result.text or result.input_tokens):
+                result = await self._send(replace(request, max_new_tokens=limit))
+        return result
 
 
 def is_plainly_cut(request: Request, count: int) -> bool:
