@@ -21,7 +21,7 @@ from safety_asserts.judges.defaults import configured_judge
 from safety_asserts.judges.specs import panel_parts
 from safety_asserts.reporting.blocks import BLANK, Grid, Heading, Paragraph
 from safety_asserts.session.planning import limits_in_force, plan_suite
-from safety_asserts.session.suites import find_benchmark, is_table
+from safety_asserts.session.suites import find_benchmark, is_table, own_tests
 
 _MOST_CATEGORIES = 20
 
@@ -49,7 +49,7 @@ def suites(
 def _facts(name: str, config: Config, settings: Settings) -> dict[str, Any]:
     entry = config.suite(name)
     facts = {"name": name, "required": name in config.suites, "table": entry.table, "tests": entry.tests}
-    if not (name in suite_names() or is_table(name, config)):
+    if own_tests(name, config) or not (name in suite_names() or is_table(name, config)):
         return facts
     benchmark = find_benchmark(name, config)
     plan = plan_suite(benchmark, settings, config)

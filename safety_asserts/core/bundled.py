@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+OPEN_NAMES = ("injection",)
+"""Bundled suites whose names users may have given to suites of their own. Theirs win."""
+
 
 def suites_folder() -> Path:
     package = Path(__file__).parents[1]

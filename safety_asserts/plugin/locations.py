@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from safety_asserts.core.bundled import suite_names, suites_folder
+from safety_asserts.core.bundled import OPEN_NAMES, suite_names, suites_folder
 from safety_asserts.plugin.options import read_settings
 
 MARKER = "safety_suite"
@@ -42,8 +42,10 @@ def bundled_node_id(path: Path) -> str | None:
 
 
 def _meant_by(given: Path, inner: Sequence[str], config: pytest.Config) -> list[str]:
-    if inner and (given.exists() or inner[0] in suite_names()):
-        return [str(given if given.exists() else suites_folder().joinpath(*inner))]
+    is_known = inner and (given.exists() or inner[0] in suite_names())
+    usual = str(suites_folder().joinpath(*inner) if is_known and not given.exists() else given)
+    if is_known and inner[0] not in OPEN_NAMES:
+        return [usual]
     from safety_asserts.session.planning import new_run
     from safety_asserts.session.suites import TABLE_SUITE, is_table
 
@@ -54,11 +56,11 @@ def _meant_by(given: Path, inner: Sequence[str], config: pytest.Config) -> list[
             return f"{suites_folder() / TABLE_SUITE / f'test_{TABLE_SUITE}.py'}::{name}"
         if tests := user_config.suite(name).tests:
             return str(user_config.file(tests))
-        own = given / name
+        own = (given.parent if inner else given) / name
         return str(own if own.exists() else suites_folder() / name if name in suite_names() else "")
 
     if inner:
-        return [(len(inner) == 1 and inner[0] in user_config.suites and place_of(inner[0])) or str(given)]
+        return [(len(inner) == 1 and inner[0] in user_config.suites and place_of(inner[0])) or usual]
     if not user_config.suites:
         return [str(given if given.exists() else suites_folder())]
     config.stash[IS_A_RELEASE] = True

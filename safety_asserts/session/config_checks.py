@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from safety_asserts.core import check_metrics
-from safety_asserts.core.bundled import suite_names
+from safety_asserts.core.bundled import OPEN_NAMES, suite_names
 from safety_asserts.core.config import Config, dotted
 from safety_asserts.core.errors import Problems, SetupError, closest, suggest
 from safety_asserts.core.metrics import COVERAGE, Metric
@@ -50,6 +50,8 @@ def check_config(
         with problems.gather():
             benchmark = _benchmark(name, config, met)
             _check_entry(name, config, problems)
+            if name in OPEN_NAMES and name not in config.suites and _limits_other_metrics(name, config, [benchmark]):
+                continue
             if benchmark:
                 _check_against(benchmark, config, problems)
             if benchmark and not plans:  # A run does not wait for the data of suites that it leaves out.

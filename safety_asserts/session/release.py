@@ -6,6 +6,7 @@ from typing import NamedTuple, NoReturn
 
 from filelock import FileLock
 
+from safety_asserts.core.bundled import OPEN_NAMES
 from safety_asserts.core.config import Config
 from safety_asserts.core.errors import Problems, SetupError
 from safety_asserts.core.settings import default_cache
@@ -88,7 +89,11 @@ def _required(run: Summary | SetupError | None, config: Config, cache: Path) -> 
 def _benchmark_behind(run: Summary, ran: SuiteSpec, config: Config) -> Benchmark:
     """Find a run's benchmark. With no `[suites]` to name its file, what the run recorded of it stands in."""
     try:
-        return benchmark_of_release(run.suite, config)
+        found = benchmark_of_release(run.suite, config)
+        is_a_namesake = run.suite in OPEN_NAMES and any(each.name not in run.definitions for each in found.metrics)
+        if is_a_namesake and not config.suites:
+            raise BenchmarkNotFound(f"The run of {run.suite} is not of the bundled suite.", "List it under [suites].")
+        return found
     except BenchmarkNotFound as error:
         if config.suites:
             raise

@@ -11,7 +11,7 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
-from safety_asserts.core.bundled import suite_module, suite_names, suites_folder
+from safety_asserts.core.bundled import OPEN_NAMES, suite_module, suite_names, suites_folder
 from safety_asserts.core.config import Config, SuiteEntry, dotted
 from safety_asserts.core.errors import SetupError, suggest
 from safety_asserts.core.text import describe, digest
@@ -85,7 +85,7 @@ def check_entry(name: str, config: Config) -> None:
     entry, where = config.suite(name), f"{config.path}: [{dotted('suites', name)}]"
     if name in config.suites and not re.fullmatch(NAME_PATTERN, name):
         raise SetupError(f"{where} cannot be a suite's name.", "Use only lower-case letters, digits, - and _.")
-    if entry.table and (entry.tests or (name in suite_names() and name != TABLE_SUITE)):
+    if entry.table and (entry.tests or (name in suite_names() and name not in (TABLE_SUITE, *OPEN_NAMES))):
         remedy = f"Give your table another name. For the data of {name}, set its path under [data]."
         raise SetupError(f"{where} has a table, and is also a suite with tests of its own.", remedy)
     if entry.table and name in config.data:
