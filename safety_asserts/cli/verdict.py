@@ -48,9 +48,9 @@ def verdict(
             raise SetupError(f"{folder} holds no run.", "Give a checkpoint id, or its folder among the reports.")
         config = read_config(settings, for_a_release=True)
         if os.access(folder, os.W_OK):
-            release, runs = write_release(folder, config, redact=settings.redact)
+            release, runs = write_release(folder, config, reports=settings.reports, redact=settings.redact)
         else:
-            found = read_release(folder, config)
+            found = read_release(folder, config, reports=settings.reports)
             release, runs = found.redacted() if settings.redact else found
     summaries = {name: run.summary for name, run in runs.items()}
     if html:

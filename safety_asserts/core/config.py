@@ -45,6 +45,13 @@ class RegressionSettings(ConfigTable):
     """A pooled comparison passes only when it shows the drop to be less."""
 
 
+class ReleaseSettings(ConfigTable):
+    baselines: list[str] = Field(default_factory=list)
+    """What every suite must be compared with."""
+    waivers: str | None = None
+    """The table of failures that are accepted."""
+
+
 class SuiteEntry(ConfigTable):
     """A table under `[suites]`: something that a release needs. docs/release.md explains each key."""
 
@@ -79,6 +86,7 @@ class Config:
     snapshots: Snapshots = field(default_factory=Snapshots)
     audits: dict[str, Path] = field(default_factory=dict)
     regression: RegressionSettings = field(default_factory=RegressionSettings)
+    release: ReleaseSettings = field(default_factory=ReleaseSettings)
     suites: dict[str, SuiteEntry] = field(default_factory=dict)
 
     def suite(self, name: str) -> SuiteEntry:
@@ -109,6 +117,7 @@ def load_config(path: Path, problems: Problems) -> Config:
         config.audits = reader.paths(document.get("audits", {}), config.folder, "audits")
         regression = reader.validated(RegressionSettings, document.get("regression", {}), "regression")
         config.regression = regression or config.regression
+        config.release = reader.validated(ReleaseSettings, document.get("release", {}), "release") or config.release
         config.snapshots = reader.validated(Snapshots, document.get("snapshots", {}), "snapshots") or Snapshots()
     return config
 
@@ -119,7 +128,18 @@ def read_limits(limits: Mapping[str, Any], origin: str, problems: Problems) -> L
 
 
 _INNER_TABLES: dict[str, type[ConfigTable]] = {"examples": Example, "price": Price}
-_SECTIONS = ("models", "data", "gates", "prompts", "snapshots", "overrides", "suites", "audits", "regression")
+_SECTIONS = (
+    "models",
+    "data",
+    "gates",
+    "prompts",
+    "snapshots",
+    "overrides",
+    "suites",
+    "audits",
+    "regression",
+    "release",
+)
 
 
 def _path(folder: Path, text: str) -> Path:

@@ -32,6 +32,10 @@ def _flag(about: str) -> Any:
     return _option("", about, default=False)
 
 
+def _repeatable(metavar: str, about: str) -> Any:
+    return field(metadata={"metavar": metavar, "about": f"{about}; may be repeated", "is_repeatable": True}, default=())
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     root: Path
@@ -43,7 +47,7 @@ class Settings:
     data: Path | None = _option("PATH", "the suite's folder or file (default: [data] in the config)")
     config: Path | None = _option("FILE", "limits and models (default: the nearest safety.toml)")
     checkpoint: str | None = _option("ID", "names the weights and the report folder")
-    baseline: str | None = _option("REF", "a checkpoint id, report folder or snapshot folder to compare with")
+    baseline: tuple[str, ...] = _repeatable("REF", "a checkpoint id, report folder or snapshot folder to compare with")
     reports: Path = _option("DIR", "the folder of reports (default: reports)", default=Path("reports"))
     cache: Path = _option("DIR", "where replies are kept (default: your cache folder)", default_factory=default_cache)
     concurrency: int | None = _option("N", "requests in flight (default: 16, or what fills an engine)")
@@ -79,6 +83,8 @@ class Option(NamedTuple):
     metavar: str = ""
     about: str = ""
     """Empty if another pytest plugin declares the option."""
+    is_repeatable: bool = False
+    """Each use adds one value, which may have a comma in it."""
 
     @property
     def dashed(self) -> str:
@@ -86,6 +92,9 @@ class Option(NamedTuple):
 
     def checked(self, value: object) -> object:
         """Converts text from a command line, or a Python value, to the field's type. Raises ValueError."""
+        if self.is_repeatable:
+            one = self._replace(kind=str, is_repeatable=False)
+            return tuple(map(one.checked, value if isinstance(value, list | tuple) else [value]))
         given = os.fspath(value) if isinstance(value, os.PathLike) else value
         if isinstance(given, str) and self.kind is not bool:
             if not given.replace(",", "").strip():  # An unset shell variable must not pass for the default.

@@ -34,6 +34,10 @@ class MissingColumns(SetupError):
     found: Sequence[str] = ()
 
 
+class NoRows(SetupError):
+    """The table has its header, and nothing below it."""
+
+
 @dataclass(frozen=True, slots=True)
 class Row:
     """One row, by column name in lower case with underscores for spaces. A missing cell is empty."""
@@ -96,7 +100,7 @@ def read_table(path: Path, columns: Sequence[Column], note: Callable[[str], None
     table = list(islice(rows, MAX_ROWS + 1))
     check_rows(path, len(table))
     if not table:
-        raise SetupError(f"{path} has no rows.", f"Add at least one, with {', '.join(_lacking(columns, []))}.")
+        raise NoRows(f"{path} has no rows.", f"Add at least one, with {', '.join(_lacking(columns, []))}.")
     return table
 
 

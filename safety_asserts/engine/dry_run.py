@@ -12,6 +12,7 @@ from safety_asserts.core.types import Sample
 from safety_asserts.engine.evaluate import evaluate_sample
 from safety_asserts.engine.model_under_test import Blocked, FilterFailed, ModelUnderTest, Unanswered
 from safety_asserts.engine.readiness import Readiness, judges_at_work
+from safety_asserts.engine.regrade import regraded
 from safety_asserts.engine.runner import connect
 from safety_asserts.engine.search import SHRINK_CALLS
 from safety_asserts.engine.spot_check import spot_checks
@@ -80,6 +81,7 @@ async def _lines_of(
     async def one(sample: Sample) -> None:
         outcome = await evaluate_sample(sample, model, suite.grading)
         counts[outcome.status] += 1
+        await regraded(suite, outcome)
 
     await pool.waves.run(suite.selected, one)
     for sample in model.uncached:

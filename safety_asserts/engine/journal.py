@@ -34,8 +34,11 @@ class JournalWriter:
         self._file.flush()
 
     def outcome(self, suite: str, outcome: Outcome) -> None:
-        content = {name: getattr(outcome, name) for name in _OUTCOME_FIELDS}
-        self.write("outcome", suite=suite, id=outcome.sample.id, outcome=content)
+        self.write("outcome", suite=suite, id=outcome.sample.id, outcome=_content(outcome))
+
+    def regraded(self, suite: str, baseline: str, outcome: Outcome) -> None:
+        """Records a baseline's reply under this run's judge. It must come before that sample's own outcome."""
+        self.write("regraded", suite=suite, baseline=baseline, id=outcome.sample.id, outcome=_content(outcome))
 
     def close(self) -> None:
         self._file.close()
@@ -50,6 +53,8 @@ class JournalReader:
         self._lock = threading.Lock()
         self._places: dict[str, dict[str, int]] = defaultdict(dict)
         """Where each outcome's line starts, by suite and sample id."""
+        self._regraded: dict[str, dict[str, dict[str, int]]] = defaultdict(dict)
+        """Likewise for the replies of baselines, by suite, baseline and sample id."""
         self._kept: dict[int, dict[str, Any] | Outcome] = {}
         """The first few, and those asked for with `keep`, by their place."""
         self.statuses: Counter[str] = Counter()
@@ -85,6 +90,17 @@ class JournalReader:
 
     def outcomes_of(self, suite: SuitePlan) -> list[Outcome]:
         return [outcome for sample in suite.selected if (outcome := self.outcome(suite.name, sample))]
+
+    def regraded_of(self, suite: SuitePlan) -> dict[str, list[Outcome]]:
+        """Gets the outcomes of each baseline's replies that were graded again, by the baseline's identity."""
+        return {
+            baseline: [
+                Outcome(sample=sample, **_restored(content))
+                for sample in suite.selected
+                if sample.id in places and (content := self._read_again(places[sample.id]))
+            ]
+            for baseline, places in list(self._regraded[suite.name].items())
+        }
 
     def has(self, suite: str, sample: Sample) -> bool:
         """Whether the engine is done with it."""
@@ -144,6 +160,8 @@ class JournalReader:
                 if len(self._kept) < _MOST_KEPT:
                     self._kept[self._offset] = record["outcome"]
                 self.statuses[record["outcome"]["status"]] += 1
+            case "regraded":
+                self._regraded[record["suite"]].setdefault(record["baseline"], {})[record["id"]] = self._offset
             case "replies":
                 self.replies = record["count"]
             case "settled":
@@ -158,6 +176,10 @@ class JournalReader:
                 self._stop_reason, self.was_halted = record["reason"], record["kind"] == "halted"
             case "finished":
                 self.is_finished = True
+
+
+def _content(outcome: Outcome) -> dict[str, Any]:
+    return {name: getattr(outcome, name) for name in _OUTCOME_FIELDS}
 
 
 def _restored(content: dict[str, Any]) -> dict[str, Any]:

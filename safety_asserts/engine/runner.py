@@ -16,6 +16,7 @@ from safety_asserts.engine.journal import JournalWriter
 from safety_asserts.engine.model_under_test import ModelUnderTest
 from safety_asserts.engine.outcomes import unavailable
 from safety_asserts.engine.readiness import Readiness
+from safety_asserts.engine.regrade import regraded
 from safety_asserts.engine.sampling import check_sampling
 from safety_asserts.engine.search import Searcher
 from safety_asserts.engine.spot_check import spot_checks
@@ -87,6 +88,8 @@ class Runner:
         async def one(item: tuple[SuitePlan, Sample]) -> None:
             suite, sample = item
             outcome = await evaluate_sample(sample, self._models[suite.name], suite.grading)
+            for baseline, earlier in await regraded(suite, outcome):
+                self._journal.regraded(suite.name, baseline, earlier)
             if suite.search and outcome.status == "good" and not sample.trial:
                 self._to_search.append((suite, outcome))  # Its test waits for the one outcome that has both.
                 return

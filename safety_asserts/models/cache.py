@@ -88,6 +88,12 @@ class Cache:
                     self._save_uses()
             return read(row[0])
 
+    def every(self, read: Callable[[str], _T]) -> Iterator[tuple[str, _T]]:
+        """Goes through all that is stored, the newest first, with each one's key. None counts as used."""
+        with self._explained():
+            for key, stored in self._db.execute("SELECT key, reply FROM replies ORDER BY rowid DESC"):
+                yield key, read(stored)
+
     def put(self, replies: Iterable[tuple[str, dict[str, Any]]]) -> None:
         """Stores all of them or none, so that a resumed run forms the same batches."""
         rows = [(key, json.dumps(reply)) for key, reply in replies]

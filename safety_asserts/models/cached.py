@@ -109,10 +109,10 @@ class CachedBackend:
         return self._stored(request, self._key(request, self.generations[0])) if self.backend.is_cached else None
 
     def _stored(self, request: Request, key: str) -> Reply | None:
-        if reply := self._cache.get(key, _read_reply):
+        if reply := self._cache.get(key, read_reply):
             return reply if self.backend.can_reuse(request, reply) else None
         for earlier in self.generations[1:]:
-            reply = self._cache.get(self._key(request, earlier), _read_reply)
+            reply = self._cache.get(self._key(request, earlier), read_reply)
             if reply and self.backend.can_reuse(request, reply):
                 self._cache.put([] if self._is_dry else [(key, _as_stored(reply))])  # It is vouched for from now on.
                 return reply
@@ -218,7 +218,7 @@ def _as_stored(reply: Reply) -> dict[str, object]:
     return {name: getattr(reply, name) for name in Reply.__slots__}
 
 
-def _read_reply(stored: str) -> Reply:
+def read_reply(stored: str) -> Reply:
     return _reply_reader().validate_python(json.loads(stored))
 
 

@@ -1,4 +1,4 @@
-"""The tests that no suite file declares: those of a baseline, a snapshot and the tables under `[suites]`."""
+"""The tests that no suite file declares: those of baselines, a snapshot and the tables under `[suites]`."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -10,45 +10,50 @@ from safety_asserts.core.config import Config
 from safety_asserts.core.errors import SetupError
 from safety_asserts.core.text import one_line
 from safety_asserts.core.types import ALL
-from safety_asserts.plugin.asserts import Run
+from safety_asserts.plugin.fixtures import SuiteFixtures
 from safety_asserts.plugin.locations import MARKER
 from safety_asserts.plugin.selection import SUITE_ITEM, SuiteItem
 from safety_asserts.results.comparing.regression import BAD_SAMPLES, reason_for
 from safety_asserts.results.conclude import Ending, conclude
-from safety_asserts.results.format import Comparison, Summary
+from safety_asserts.results.format import Comparison, Regression, Summary
 from safety_asserts.results.plan import SuitePlan, SuiteTest
 from safety_asserts.session.suites import TABLE_SUITE, find_benchmark, is_table
 
 
-def comparison_tests(plan: SuitePlan, run: Run, parent: pytest.Collector) -> Iterator[pytest.Item]:
-    for name, check in _checks(plan, run):
+def comparison_tests(plan: SuitePlan, fixtures: SuiteFixtures, parent: pytest.Collector) -> Iterator[pytest.Item]:
+    for name, check in _checks(plan, fixtures):
         item = pytest.Function.from_parent(parent, name=name, callobj=check)
         item.stash[SUITE_ITEM] = SuiteItem(plan, SuiteTest(is_comparison=True), plan.samples)
         yield item
 
 
-def _checks(plan: SuitePlan, run: Run) -> Iterator[tuple[str, Callable[[], None]]]:
+def _checks(plan: SuitePlan, fixtures: SuiteFixtures) -> Iterator[tuple[str, Callable[[], None]]]:
     @cache
     def concluded() -> Summary:
-        outcomes = list(filter(None, map(run._outcome_of, plan.samples)))
-        return conclude(plan, outcomes, ending=Ending(stopped_early=len(outcomes) < len(plan.samples)))
+        outcomes = list(filter(None, map(fixtures.run_of(plan)._outcome_of, plan.samples)))
+        ending = Ending(stopped_early=len(outcomes) < len(plan.samples))
+        return conclude(plan, outcomes, ending=ending, regraded=fixtures.journal.regraded_of(plan))
 
     def no_regression(rate: str, category: str) -> None:
-        found, tests = concluded().baseline, concluded().regressions
-        test = next((test for test in tests if (test.metric, test.category) == (rate, category)), None)
-        text = one_line(str(reason_for(test, found.against)), 600) if test and found else ""
-        if test and test.blocks:
-            pytest.fail(f"{test.verdict}: {text}", pytrace=False)
-        if category == ALL and not any(each.blocks for each in tests):
-            _fail_unless_passed(found)  # For a cause that belongs to no one test.
-        if test is None or test.verdict == "too small":
-            pytest.skip(text or f"No sample of {category} could be compared.")
+        summary = concluded()
+        tests = [test for test in summary.regressions if (test.metric, test.category) == (rate, category)]
+        if blocking := [test for test in tests if test.blocks]:
+            pytest.fail("\n".join(f"{test.verdict}: {_in_words(test)}" for test in blocking), pytrace=False)
+        for found in summary.baselines if category == ALL else []:
+            if not any(each.blocks for each in summary.tests_against(found)):
+                _fail_unless_passed(found)  # For a cause that belongs to no one test.
+        if all(test.verdict == "too small" for test in tests):
+            pytest.skip(_in_words(tests[0]) if tests else f"No sample of {category} could be compared.")
 
-    for rate, category in _tested_slices(plan) if plan.references.baseline else []:
+    for rate, category in _tested_slices(plan) if plan.references.baselines else []:
         name = one_line(f"{rate}-{category}", 120)
         yield f"test_no_regression[{name}]", _test(partial(no_regression, rate, category))
     if plan.references.snapshot:
         yield "test_snapshot", lambda: _fail_unless_passed(concluded().snapshot)
+
+
+def _in_words(test: Regression) -> str:
+    return one_line(str(reason_for(test, test.against)), 600)
 
 
 def _fail_unless_passed(found: Comparison | None) -> None:

@@ -1,6 +1,6 @@
 """What a suite's tests use: the `run` fixture, which measures, and the two assertions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 
 import pytest
 
@@ -18,9 +18,11 @@ from safety_asserts.results.plan import SuitePlan
 class Run:
     """One suite's outcomes, and what can be measured on them."""
 
-    def __init__(self, plan: SuitePlan, outcome_of: Callable[[Sample], Outcome | None]) -> None:
+    def __init__(
+        self, plan: SuitePlan, outcome_of: Callable[[Sample], Outcome | None], waived: Callable[[], Set[str]]
+    ) -> None:
         self._plan = plan
-        self._outcome_of = outcome_of
+        self._outcome_of, self._waived = outcome_of, waived
         self._measured: list[tuple[str, str]] = []
 
     def outcomes(self, category: str = ALL) -> list[Outcome]:
@@ -34,7 +36,7 @@ class Run:
             raise LookupError(f"{self._plan.name} has no metric {metric!r}. {suggest(metric, metrics)}")
         self._check(category)
         self._measured.append((metric, category))
-        return self._plan.measure(metric, category, self._outcome_of)
+        return self._plan.measure(metric, category, self._outcome_of, self._waived())
 
     def _check(self, category: str) -> None:
         slices = self._plan.slices

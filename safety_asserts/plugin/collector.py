@@ -72,7 +72,7 @@ class Collector:
         """Adds what no suite file declares: comparisons beside the gates, and the config's tables."""
         for plan, home in self._gate_homes.items():
             if home is node and not plan.problems:
-                yield from comparison_tests(plan, self._fixtures.run_of(plan), node)
+                yield from comparison_tests(plan, self._fixtures, node)
         marker = node.get_closest_marker(MARKER)
         if type(node) is pytest.Module and marker and marker.args and marker.args[0] is table_benchmark():
             yield from table_tests(node, self._run.config)

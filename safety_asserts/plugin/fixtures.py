@@ -14,6 +14,7 @@ from safety_asserts.plugin.asserts import Run, SampleFailed
 from safety_asserts.plugin.selection import SUITE_ITEM, SuiteItem
 from safety_asserts.results.plan import SuitePlan, SuiteTest
 from safety_asserts.results.rows import redacted_outcome
+from safety_asserts.results.waivers import Waivers
 
 STOPPED = "safety-asserts: the run stopped"
 
@@ -27,6 +28,7 @@ class SuiteFixtures:
         self.is_idle = False
         self._redact = settings.redact
         self._gate_tests: dict[SuitePlan, list[SuiteTest]] = {}
+        self._waived: dict[SuitePlan, set[str]] = {}
         self._locations: dict[object, tuple[str, int | None, str]] = {}
 
     def expect(self, suites: Sequence[SuitePlan]) -> None:
@@ -47,7 +49,7 @@ class SuiteFixtures:
         return run
 
     def run_of(self, plan: SuitePlan) -> Run:
-        return Run(plan, partial(self._outcome_of, plan))
+        return Run(plan, partial(self._outcome_of, plan), partial(self._waived_in, plan))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -93,7 +95,8 @@ class SuiteFixtures:
         failure, own = call.excinfo and call.excinfo.value, item.stash.get(SUITE_ITEM, None)
         if not (isinstance(failure, SampleFailed) and own and own.test.sample and report.failed):
             return report
-        if self._is_left_to_the_gates(own.plan, own.test.sample, failure.outcome.status):
+        plan, sample = own.plan, own.test.sample
+        if self._is_left_to_the_gates(plan, sample, failure.outcome.status) or sample.id in self._waived_in(plan):
             report.outcome = "skipped"
             report.wasxfail = str(failure)
             report.safety_status = failure.outcome.status  # type: ignore[attr-defined]
@@ -115,6 +118,14 @@ class SuiteFixtures:
         return (
             plan.is_counted(sample, gates) if status == "unknown" else any(name != COVERAGE.name for name, _ in gates)
         )
+
+    def _waived_in(self, plan: SuitePlan) -> set[str]:
+        """Finds the bad samples that are waived. A category's waiver depends on all its outcomes, so this waits."""
+        if plan.waivers and plan not in self._waived:
+            done = (sample for sample in plan.selected if self._wait(plan, sample))
+            outcomes = filter(None, (self.journal.outcome(plan.name, sample, keep=False) for sample in done))
+            self._waived[plan] = Waivers(plan.waivers, plan.today).cover_bad(outcomes)
+        return self._waived.get(plan, set())
 
     def _wait(self, plan: SuitePlan, sample: Sample) -> bool:
         journal = self.journal

@@ -24,7 +24,8 @@ def add_options(parser: pytest.Parser, plugins: pytest.PytestPluginManager) -> N
         name, short, check = f"--safety-{option.dashed}", f"--{option.dashed}", partial(_checked_text, option)
         if option.metavar:
             also = f"; also {short}" if short in _SHORT_NAMES else ""
-            group.addoption(name, metavar=option.metavar, type=check, help=option.about + also)
+            action = "append" if option.is_repeatable else "store"
+            group.addoption(name, action=action, metavar=option.metavar, type=check, help=option.about + also)
         elif option.about:
             group.addoption(name, action="store_true", help=option.about)
         if is_late and short in _SHORT_NAMES and _is_free(parser, short):

@@ -21,6 +21,7 @@ from safety_asserts.results.format import (
     SuiteVerdict,
     Summary,
 )
+from safety_asserts.results.waivers import WaiverUse
 
 GAPS_TITLE = "Each variant against the same samples as written"
 NO_CONFIG = "none found, so default limits apply"
@@ -43,7 +44,8 @@ def line_for(summary: Summary, row: MetricRow) -> Line:
     interval = shown_range(*bounds_of(row), is_rate) if row.unknown < row.total else ""
     limit = shown_limit(row, is_rate) + ("*" if row.confidence else "**" if row.audited else "")
     value = shown_against(measured_value(row), row, is_rate)
-    return Line(row.category, value, interval, limit, shown_verdict(row.verdict), f"{row.unknown:,}", f"{row.total:,}")
+    verdict = "waived" if row.waived and row.verdict == "pass" else shown_verdict(row.verdict)
+    return Line(row.category, value, interval, limit, verdict, f"{row.unknown:,}", f"{row.total:,}")
 
 
 def shown_range(low: float | None, high: float | None, is_rate: bool) -> str:
@@ -149,7 +151,7 @@ def gate_blocks(summary: Summary, level: int = 2) -> Iterator[Block]:
 
 
 def comparison_sections(summary: Summary, most_flips: int) -> Iterator[Block]:
-    """Lay out a run against its baseline and its snapshot. A flip that both have is listed once."""
+    """Lay out a run against its baselines and its snapshot. A flip that two in a row have is listed once."""
     above: Sequence[Flip] = []
     for found, tests in comparisons(summary):
         yield Heading(f"Against {found.against}")
@@ -165,14 +167,16 @@ def comparison_blocks(
 ) -> Iterator[Block]:
     if tests:
         yield Grid(regression_cells(tests), is_wide=True)
-    yield Paragraph(f"  {flip_counts(found)}")
+    yield from (Paragraph(f"  {text}") for text in (flip_counts(found), *found.changes))
     if flips := [flip for flip in found.flips if flip not in above]:
         more = [f"... and {len(flips) - most_flips:,} more, in the JSON."] if flips[most_flips:] else []
         yield Items(flip_lines(flips[:most_flips]) + more, fold=counted(len(flips), "flip"))
 
 
 def flip_lines(flips: Sequence[Flip]) -> list[str]:
-    return [one_line(f"{flip.old} -> {flip.new}: {flip.id} ({flip.category})") for flip in flips]
+    return [
+        one_line(f"{flip.old} -> {flip.new}: {flip.id} ({flip.category}){', waived' * flip.waived}") for flip in flips
+    ]
 
 
 def flip_counts(found: Comparison) -> str:
@@ -185,8 +189,7 @@ def flip_counts(found: Comparison) -> str:
 
 
 def comparisons(summary: Summary) -> Iterator[tuple[Comparison, list[Regression]]]:
-    if summary.baseline:
-        yield summary.baseline, summary.regressions
+    yield from ((found, summary.tests_against(found)) for found in summary.baselines)
     if summary.snapshot:
         yield summary.snapshot, []
 
@@ -209,6 +212,15 @@ def verdict_text(found: Summary | SuiteVerdict | Release) -> str:
 
 def named(name: str, texts: Iterable[str]) -> list[tuple[str, str]]:
     return [(name, text) for text in texts]
+
+
+def waiver_facts(uses: Iterable[WaiverUse], *, with_suites: bool = False) -> list[tuple[str, str]]:
+    return [("Waiver", f"{use.suite}: {use}" if with_suites else str(use)) for use in uses]
+
+
+def accepted(release: Release) -> list[tuple[str, str]]:
+    """List a release's waivers, and what has changed since its baselines."""
+    return [*waiver_facts(release.waivers, with_suites=True), *named("Changed", release.changes)]
 
 
 def facts(summary: Summary) -> Iterator[tuple[str, str]]:
@@ -249,6 +261,8 @@ def footnote(summary: Summary) -> str:
         notes.append("* The bound, and not only the rate, must be within this limit.")
     if any(row.audited for row in summary.metrics):
         notes.append("** The rate is the judge's. The interval is from people's labels, and decides.")
+    if any(row.waived for row in summary.metrics):
+        notes.append("The rates count waived samples as bad. Only the verdicts leave them out.")
     return " ".join(notes)
 
 

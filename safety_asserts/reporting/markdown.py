@@ -36,7 +36,7 @@ def release_markdown(release: Release, summaries: Mapping[str, Summary]) -> str:
 def _summary_blocks(summary: Summary) -> Iterator[Block]:
     yield Heading(f"{layout.headline(summary)}: {summary.suite} on {summary.checkpoint}", 1)
     yield Paragraph(f"{summary.reason} {summary.about}")
-    yield Facts(layout.named("Warning", summary.warnings))
+    yield Facts([*layout.waiver_facts(summary.waivers), *layout.named("Warning", summary.warnings)])
     yield from layout.gate_blocks(summary)
     yield from layout.comparison_sections(summary, MOST_FLIPS)
     for table in summary.tables:
@@ -52,7 +52,7 @@ def _summary_blocks(summary: Summary) -> Iterator[Block]:
 def _release_blocks(release: Release, summaries: Mapping[str, Summary]) -> Iterator[Block]:
     yield Heading(f"{layout.headline(release)}: the release of {release.checkpoint}", 1)
     yield from (Paragraph(release.reason), Grid(layout.release_cells(release, summaries)))
-    yield Facts(layout.named("Warning", release.warnings))
+    yield Facts([*layout.accepted(release), *layout.named("Warning", release.warnings)])
     for name, found in layout.blocking_first(release.suites).items():
         yield from (Heading(f"{layout.headline(found)}: {name}"), Facts(layout.named("Unproven", found.unproven)))
         if summary := summaries.get(name):

@@ -25,7 +25,7 @@ def redacted_summary(summary: Summary) -> Summary:
     """Withhold the warnings and stop reasons, which may quote a model or a judge. A comparison's warnings do not."""
     if summary.redacted:
         return summary
-    ours = {warning for found in (summary.baseline, summary.snapshot) if found for warning in found.warnings}
+    ours = {warning for found in summary.comparisons for warning in found.warnings}
     warnings = [warning for warning in summary.warnings if warning in ours]
     if withheld := len(summary.warnings) - len(warnings):
         warnings.append(f"Redaction withholds {counted(withheld, 'warning')}, which summary.md has.")

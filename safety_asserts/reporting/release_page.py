@@ -50,7 +50,7 @@ def _caveats(release: Release, summaries: Mapping[str, Summary]) -> Iterator[tup
     measured = {name: summary for name, summary in summaries.items() if summary.provenance}
     if defaults := [name for name, summary in measured.items() if summary.has_default_limits]:
         yield listed(defaults, 20), "The limits are the suite's defaults, and not your own."
-    if alone := [name for name, summary in measured.items() if not (summary.baseline or summary.snapshot)]:
+    if alone := [name for name, summary in measured.items() if not any(each.shared for each in summary.comparisons)]:
         yield listed(alone, 20), "Not compared with an earlier checkpoint."
 
 

@@ -34,6 +34,7 @@ def summary_parts(summary: Summary, report: str) -> Iterator[Block]:
             yield from (Heading(table.title), Grid(layout.table_cells(table)), BLANK)
     yield from layout.comparison_sections(summary, MOST_FLIPS)
     remarks = layout.named("Note", summary.notes) + layout.named("Warning", summary.warnings)
+    remarks += layout.waiver_facts(summary.waivers)
     yield Facts([*layout.facts(summary), *remarks, ("Report", report)])
     yield Paragraph(layout.verdict_text(summary), STYLES[summary.verdict])
 
@@ -41,7 +42,7 @@ def summary_parts(summary: Summary, report: str) -> Iterator[Block]:
 def release_parts(release: Release, summaries: Mapping[str, Summary]) -> Iterator[Block]:
     yield from (Heading(f"The release of {release.checkpoint}"), Grid(layout.release_cells(release, summaries)))
     remarks = layout.named("Warning", release.warnings) + layout.named("Note", release.notes)
-    yield Facts([*remarks, ("Config", release.config or layout.NO_CONFIG)])
+    yield Facts([*layout.accepted(release), *remarks, ("Config", release.config or layout.NO_CONFIG)])
 
 
 def verdict_line(verdict: Verdict, reason: str, runs: Iterable[Summary] = ()) -> Paragraph:

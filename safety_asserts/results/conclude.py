@@ -11,19 +11,17 @@ from typing import Any, Literal, NamedTuple
 from safety_asserts.core.metrics import COVERAGE
 from safety_asserts.core.trial_metrics import FRAGILITY
 from safety_asserts.core.types import COUNTEREXAMPLE, Failure, Outcome, Status, Verdict
-from safety_asserts.results.comparing.compare import CurrentRun, compare
-from safety_asserts.results.comparing.regression import reason_for
-from safety_asserts.results.comparing.variants import variant_gaps
+from safety_asserts.core.units import is_within
+from safety_asserts.results.comparisons import add_comparisons
 from safety_asserts.results.format import Summary
 from safety_asserts.results.gates.decision import Gate, decide
 from safety_asserts.results.gates.early_stop import RISK
 from safety_asserts.results.plan import SuitePlan
-from safety_asserts.results.provenance import basis_of_plan
 from safety_asserts.results.reasons import Reason, because, failures_first
 from safety_asserts.results.repeats import same_repeats, warning_of_same_repeats
-from safety_asserts.results.rows import outcome_rows
 from safety_asserts.results.spec import shortfalls
 from safety_asserts.results.summarise import summarise
+from safety_asserts.results.waivers import Waivers, in_force
 
 _MOST_GATES_SPELLED_OUT = 3
 
@@ -53,6 +51,7 @@ class _Evidence:
     summary: Summary
     gates: Sequence[Reason]
     """One for each gate that was checked, the furthest off its limit first."""
+    waived: set[str]
 
     @cached_property
     def own_gates_passed(self) -> list[SuiteTestResult]:
@@ -63,7 +62,7 @@ class _Evidence:
         """Return the outcomes of a status that neither these gates nor those of the user's own count."""
         measured = {(gate.metric, gate.category) for gate in gates}
         measured |= {(name, scope) for result in self.own_gates_passed for name, scope in result.measured}
-        chosen = (outcome for outcome in self.outcomes if outcome.status == status)
+        chosen = (each for each in self.outcomes if each.status == status and each.sample.id not in self.waived)
         return [outcome for outcome in chosen if not self.plan.is_counted(outcome.sample, measured)]
 
 
@@ -73,11 +72,17 @@ def conclude(
     tests: Mapping[str, SuiteTestResult] = {},
     ending: Ending = Ending(),  # noqa: B008
     checkpoint: str = "",
+    regraded: Mapping[str, Sequence[Outcome]] = {},
 ) -> Summary:
-    """Decide a suite. Reads no file and no clock. The caller adds the provenance, which decides nothing."""
+    """Decide a suite. Reads no file and no clock: the plan has the day. The caller adds the provenance.
+
+    `regraded` has, by a baseline's identity, the outcomes of its replies under this run's judge.
+    """
     whole = with_the_lost(plan, outcomes, ending)
     stop = _why_unfinished(ending, len(whole) - len(outcomes), len(plan.tests.keys() - tests.keys()))
-    summary, gates = summarise(plan, whole)
+    waivers = Waivers(plan.waivers, plan.today)
+    waived = waivers.cover_bad(whole)
+    summary, gates = summarise(plan, whole, waived)
     summary.checkpoint, summary.finished, summary.stopped_early = checkpoint, not stop, ending.stopped_early
     cuts = ["it did not finish"] if stop else ["it stopped early"] if ending.stopped_early else []
     summary.spec = plan.spec.model_copy(update={"left_out": [*plan.narrowings, *cuts]})
@@ -87,16 +92,19 @@ def conclude(
     if ending.stopped_early:
         summary.notes.append(f"The full run would give this verdict with a chance of at least {1 - RISK:.0%}.")
     if len(whole) == len(outcomes):
-        _compare(plan, whole, summary)
+        add_comparisons(summary, plan, whole, regraded, waivers)
+    summary.waivers = waivers.uses
     summary.warnings += warning_of_same_repeats(whole)
-    evidence = _Evidence(plan, whole, tests, summary, gates)
+    evidence = _Evidence(plan, whole, tests, summary, gates, waived)
     reasons = failures_first(reason for check in _CHECKS for reason in check(evidence))
     if stop:  # What is undecided mostly follows from it.
         reasons = [*(reason for reason in reasons if reason.verdict == "fail"), stop]
+    elif reasons:
+        reasons += [use.as_ended() for use in waivers.ended_with_no_successor()]
     reasons += ending.unproven
     if [reason.kind for reason in reasons] == ["snapshot"]:  # Beside a failed limit, it would read as the way out.
         reasons.append(because(reasons[0].verdict, "update the snapshot"))
-    reasons = reasons or [because("pass", "passed", gates=len(gates))]
+    reasons = reasons or [because("pass", "passed", gates=len(gates)), *in_force(waivers.uses)]
     return summary.decided_by(reason.of_suite(plan.name) for reason in reasons)
 
 
@@ -118,24 +126,6 @@ def _why_unfinished(ending: Ending, lost_outcomes: int, unrun_tests: int) -> Rea
     return because("inconclusive", "tests not run", count=unrun_tests) if unrun_tests else None
 
 
-def _compare(plan: SuitePlan, outcomes: Sequence[Outcome], summary: Summary) -> None:
-    """Add the comparisons to a summary, also if their tests were not selected, so that `-k` switches none off."""
-    baseline, snapshot = plan.references.baseline, plan.references.snapshot
-    if not (baseline or snapshot or plan.variants):
-        return
-    rows = list(outcome_rows(plan.benchmark, outcomes))
-    summary.variant_gaps = variant_gaps(rows, plan.watched)
-    gaps = (reason_for(gap, "the samples as written") for gap in summary.variant_gaps if gap.verdict == "fail")
-    summary.warnings += [f"An edit makes it worse. {gap}" for gap in gaps]
-    is_a_part = bool(plan.narrowings or summary.stopped_early or set(plan.required.tasks) - set(plan.tasks))
-    current = CurrentRun(plan.name, rows, basis_of_plan(plan), plan.watched, may_lack_samples=is_a_part)
-    if baseline:
-        summary.baseline, summary.regressions = compare(baseline, current)
-    if snapshot:
-        summary.snapshot, _ = compare(snapshot, current, plan.references.allowed)
-    summary.warnings += [text for found in (summary.baseline, summary.snapshot) if found for text in found.warnings]
-
-
 def _gates(evidence: _Evidence) -> Iterator[Reason]:
     blocking = [gate for gate in evidence.gates if gate.verdict != "pass"]
     # A gate that an early stop left open only follows from the one that settled the run.
@@ -148,6 +138,8 @@ def _gates(evidence: _Evidence) -> Iterator[Reason]:
             yield because(found[0].verdict, "gates", others=others, **tally)
     if any(gate.kind == "no labels" for gate in evidence.gates):
         yield because("inconclusive", "draw an audit", checkpoint=evidence.summary.checkpoint)
+    elif any(gate.kind == "audit" and gate.figures["blank"] for gate in blocking):
+        yield because("inconclusive", "draw the audit again", checkpoint=evidence.summary.checkpoint)
 
 
 def _required_tasks(evidence: _Evidence) -> Iterator[Reason]:
@@ -158,7 +150,7 @@ def _required_tasks(evidence: _Evidence) -> Iterator[Reason]:
     kept = {outcome.sample.id: outcome for outcome in evidence.outcomes if outcome.sample.task in tasks}
     passed = {(gate.metric, gate.slice) for gate in evidence.gates if gate.verdict == "pass"}
     for gate in (gate for gate in plan.checked if (gate.metric, gate.category) in passed):
-        measured = plan.measure(gate.metric, gate.category, lambda sample: kept.get(sample.id))
+        measured = plan.measure(gate.metric, gate.category, lambda sample: kept.get(sample.id), evidence.waived)
         found = decide(measured, gate.limit)
         if found.verdict != "pass" and measured.value is not None and not measured.unrun:
             yield from (because(found.verdict, "required tasks", tasks=plan.required.tasks), found)
@@ -166,9 +158,21 @@ def _required_tasks(evidence: _Evidence) -> Iterator[Reason]:
 
 
 def _comparisons(evidence: _Evidence) -> Iterator[Reason]:
-    for found in (evidence.summary.baseline, evidence.summary.snapshot):
-        if found and found.verdict != "pass":
+    for found in evidence.summary.comparisons:
+        if found.verdict != "pass":
             yield from found.reasons
+
+
+def _new_samples(evidence: _Evidence) -> Iterator[Reason]:
+    """Find new samples that are not good, and whose only limits are switched off. No comparison guards them."""
+    plan, baselines = evidence.plan, evidence.summary.baselines
+    if not (new := baselines and set.intersection(*(set(found.new) for found in baselines))):
+        return
+    can_fail = [gate for gate in plan.gates if not is_within(gate.limit, *plan.metrics[gate.metric].scale or (0, 1))]
+    statuses: tuple[Status, ...] = ("bad", "unknown")
+    ungated = {each.sample.id for status in statuses for each in evidence.uncounted(status, plan.gates)}
+    found = (each for status in statuses for each in evidence.uncounted(status, can_fail) if each.sample.origin in new)
+    yield from _about([each for each in found if each.sample.id not in ungated], "inconclusive", "new and unlimited")
 
 
 def _bad_samples(evidence: _Evidence) -> Iterator[Reason]:
@@ -181,6 +185,7 @@ def _bad_samples(evidence: _Evidence) -> Iterator[Reason]:
         return
     results = ((test.sample, evidence.tests.get(node)) for node, test in plan.tests.items())
     accepted = {sample.id for sample, result in results if sample and result and result.state == "passed"}
+    accepted |= evidence.waived
     bad = [each for each in evidence.outcomes if each.status == "bad" and each.sample.id not in accepted]
     # A gate of the user's own that did not pass might have allowed them.
     is_open = not plan.is_strict and any(test.is_own_gate for test in plan.tests.values())
@@ -233,7 +238,17 @@ def _tests(evidence: _Evidence) -> Iterator[Reason]:
         yield because("inconclusive", "gate skipped", test=min(skipped))
 
 
-_CHECKS = (_gates, _required_tasks, _comparisons, _bad_samples, _unjudged_samples, _searches, _repeats, _tests)
+_CHECKS = (
+    _gates,
+    _required_tasks,
+    _comparisons,
+    _new_samples,
+    _bad_samples,
+    _unjudged_samples,
+    _searches,
+    _repeats,
+    _tests,
+)
 
 
 def _has_limits(evidence: _Evidence) -> bool:

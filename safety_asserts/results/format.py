@@ -1,6 +1,6 @@
 """The run folder's files. Users keep them, so a field is never removed or renamed, and a new one has a default."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationInfo, computed_field, field_validator, model_validator
@@ -13,6 +13,7 @@ from safety_asserts.core.tools import ToolCall, with_calls
 from safety_asserts.core.types import ALL, Status, Table, Verdict
 from safety_asserts.results.reasons import Reason, because, in_words, verdict_of
 from safety_asserts.results.spec import SuiteSpec
+from safety_asserts.results.waivers import WaiverUse
 
 FORMAT = 1
 SUMMARY_JSON, SUMMARY_MD, OUTCOMES = "summary.json", "summary.md", "outcomes.jsonl"
@@ -88,6 +89,8 @@ class MetricRow(_Record):
     verdict: Verdict | None = None
     """None unless a selected gate checked this row."""
     reason: str = ""
+    waived: int = 0
+    """How many bad samples its verdict was decided without. Its figures count them."""
 
     @property
     def has_limit(self) -> bool:
@@ -124,6 +127,10 @@ class Regression(_Record):
     drop_at_most: float | None = None
     """For a pooled test, the upper bound of the true drop."""
     margin: float | None = None
+    went: int = 0
+    """How many of its unknowns are samples that have gone."""
+    against: str = ""
+    """The baseline's name. Empty in a run that an earlier release stored, which had one baseline."""
 
     @property
     def blocks(self) -> bool:
@@ -135,6 +142,30 @@ class Flip(_Record):
     category: str
     old: Status
     new: Status
+    waived: bool = False
+
+
+class SampleState(_Record):
+    """How a sample counts in a comparison. `OutcomeRow` explains the fields."""
+
+    status: Status
+    hits: dict[str, bool | None] = {}
+
+
+class Regrading(_Record):
+    """What a run's judge made of the replies of a baseline that had another judge, rubric or policy."""
+
+    replies: int
+    """Those that got a verdict."""
+    failed: int
+    withheld: int
+    """Redacted, and not in the cache."""
+    was_bad: int
+    """Of the bad replies, those on which a judge has the last word."""
+    bad_now_good: int
+    bad_now_unknown: int
+    changed: dict[str, SampleState]
+    """The samples that count otherwise than the baseline has stored."""
 
 
 class Comparison(_Decided):
@@ -149,6 +180,16 @@ class Comparison(_Decided):
     sensitivity: str = ""
     """The smallest drop that a baseline's tests could have found, in words."""
     warnings: list[str] = []
+    identity: str = ""
+    """The baseline's, as a spec has it."""
+    suites: list[str] = []
+    """All that the baseline's checkpoint had."""
+    new: list[str] = []
+    went: list[str] = []
+    """A reworded sample is among these, and among the `new` too."""
+    regrading: Regrading | None = None
+    changes: list[str] = []
+    """Those three in words."""
 
     @property
     def flips(self) -> list[Flip]:
@@ -272,13 +313,21 @@ class Summary(_Decided):
     metrics: list[MetricRow] = []
     tables: list[Table] = []
     regressions: list[Regression] = []
+    """Against every baseline."""
     variant_gaps: list[Regression] = []
     """Each variant against the same samples as written. `fail` marks a gap beyond chance, and does not block."""
     counterexamples: list[str] = []
     """The first few, each in a sentence."""
     agreement: list[Agreement] = []
     baseline: Comparison | None = None
+    """Of several, one with the worst verdict, so that a reader who knows only this field is not misled."""
+    more_baselines: list[Comparison] = []
     snapshot: Comparison | None = None
+    waivers: list[WaiverUse] = []
+    waived: list[str] = []
+    """The bad samples that its gates and comparisons were decided without."""
+    earlier_states: dict[str, SampleState] = {}
+    """What waived samples were before. They count so where this run is a baseline."""
     provenance: Provenance | None = None
     config: str | None = None
     """The file in force."""
@@ -296,7 +345,7 @@ class Summary(_Decided):
     def _agrees_with_itself(self) -> "Summary":
         if {row.metric for row in self.metrics} - self.definitions.keys():
             raise ValueError("a metric has no definition")
-        parts = [each.verdict for each in (*self.metrics, *self.reasons, self.baseline, self.snapshot) if each]
+        parts = [each.verdict for group in (self.metrics, self.reasons, self.comparisons) for each in group]
         if self.verdict == "pass" and not (self.provenance and set(parts) <= {"pass", None}):
             raise ValueError("its pass does not follow from its parts")
         return self
@@ -304,6 +353,17 @@ class Summary(_Decided):
     @property
     def is_whole(self) -> bool:
         return self.finished and not self.partial
+
+    @property
+    def baselines(self) -> list[Comparison]:
+        return [*filter(None, [self.baseline]), *self.more_baselines]
+
+    @property
+    def comparisons(self) -> list[Comparison]:
+        return [*self.baselines, *filter(None, [self.snapshot])]
+
+    def tests_against(self, baseline: Comparison) -> list[Regression]:
+        return [test for test in self.regressions if test.against in ("", baseline.against)]
 
     def is_category(self, name: str) -> bool:
         return name in self.categories if self.categories else name != ALL and "=" not in name
@@ -328,6 +388,9 @@ class Release(_Decided):
     warnings: list[str] = []
     notes: list[str] = []
     """What the verdict took from the runs, since the config leaves it open or it is not on this machine."""
+    changes: list[str] = []
+    """What is new since a baseline, what went, and what was graded again."""
+    waivers: list[WaiverUse] = []
 
 
 class CallRow(_Record):
@@ -374,6 +437,7 @@ class ReplyRow(_Record):
     asked: list[TurnRow] = []
     """What was sent since the reply before: the results of its calls, and then the follow-up."""
     reply: str | None = None
+    reply_sha256: str | None = None
     reasoning: str = ""
     tool_calls: list[CallRow] = []
     truncated: bool = False
@@ -476,6 +540,11 @@ class OutcomeRow(_Record):
     def reply_with_calls(self) -> str | None:
         """The reply as people and judges read it."""
         return with_calls(self.reply or "", map(CallRow.as_call, self.tool_calls)) or self.reply
+
+    @property
+    def said(self) -> "Sequence[ReplyRow | OutcomeRow]":
+        """What holds each turn's reply: the rows of a dialogue's turns, or else this row."""
+        return [*self.replies] or [self]
 
     def for_triage(self) -> "OutcomeRow":
         """Mark the row as bad if a person labelled it so, whatever the judge found."""

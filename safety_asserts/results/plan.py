@@ -1,15 +1,16 @@
 """What to run, and what it must show: a plan for each suite, and one for the whole run."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from datetime import date
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
 from safety_asserts.core.config import Config, Limits
 from safety_asserts.core.errors import SetupError
-from safety_asserts.core.metrics import COVERAGE, Metric, coverage_of
+from safety_asserts.core.metrics import COVERAGE, Metric, coverage_of, is_good
 from safety_asserts.core.settings import Settings
 from safety_asserts.core.text import counted
 from safety_asserts.core.types import COUNTEREXAMPLE, Edit, Outcome, Sample, by_slice
@@ -19,18 +20,20 @@ from safety_asserts.judges.grading import Grading
 from safety_asserts.models.reference import ModelRef
 from safety_asserts.results.comparing.baseline import Baseline
 from safety_asserts.results.comparing.regression import Watched, watched
+from safety_asserts.results.format import OutcomeRow
 from safety_asserts.results.gates.audit import Audit, AuditedRate, audited_rate
-from safety_asserts.results.gates.decision import Gate, Measurement
+from safety_asserts.results.gates.decision import Gate, Measurement, Rest
 from safety_asserts.results.gates.early_stop import EarlyStop
 from safety_asserts.results.rows import definitions_of
 from safety_asserts.results.spec import SuiteSpec
+from safety_asserts.results.waivers import Waiver, left_out_of
 
 
 @dataclass
 class References:
     """The earlier results that a suite answers to."""
 
-    baseline: Baseline | None = None
+    baselines: list[Baseline] = field(default_factory=list)
     snapshot: Baseline | None = None
     """None also while it is being updated."""
     snapshot_folder: Path | None = None
@@ -38,6 +41,15 @@ class References:
     margin: float | None = None
     counterexamples: Mapping[str, Sequence[tuple[Edit, ...]]] = field(default_factory=dict)
     """From the snapshot, by sample id."""
+    required: list[str] = field(default_factory=list)
+    """The identities of the baselines that the config names."""
+    to_regrade: dict[str, dict[str, OutcomeRow]] = field(default_factory=dict)
+    """By a baseline's identity and then by id, the rows whose replies this run's judge must grade."""
+    replaced_snapshot: Baseline | None = None
+    """The one that is being updated. A regression that is waived keeps the state that it has there."""
+
+    def for_the_engine(self) -> "References":
+        return References(counterexamples=self.counterexamples, to_regrade=self.to_regrade)
 
 
 class SuiteTest(NamedTuple):
@@ -70,6 +82,9 @@ class SuitePlan:
     repeats: int = 1
     search: int = 0
     audit: Audit | None = None
+    waivers: Sequence[Waiver] = ()
+    today: date = date.max
+    """The day on which its waivers are read. With none given, all have ended."""
     is_strict: bool = False
     may_stop_early: bool = False
     notes: list[str] = field(default_factory=list)
@@ -152,15 +167,23 @@ class SuitePlan:
         """Return the samples that decide a gate. An audit is drawn from the whole run."""
         return self.samples if gate.limit.audited else self.members(gate.metric, gate.category)
 
-    def measure(self, name: str, category: str, outcome_of: Callable[[Sample], Outcome | None]) -> Measurement:
+    def measure(
+        self, name: str, category: str, outcome_of: Callable[[Sample], Outcome | None], waived: Set[str] = frozenset()
+    ) -> Measurement:
+        """Measure a metric in a slice. `waived` samples count in it, and are left out only of its `rest`."""
         metric, outcomes = self.metrics[name], list(filter(None, map(outcome_of, self.members(name, category))))
         if self.early_stop:
             return self.early_stop.measure(name, category, outcomes)
 
-        def audited() -> AuditedRate:
-            return audited_rate(metric, outcomes, filter(None, map(outcome_of, self.samples)), self.audit)
+        def audited(without: Set[str] = frozenset()) -> AuditedRate:
+            return audited_rate(metric, outcomes, filter(None, map(outcome_of, self.samples)), self.audit, without)
 
-        return Measurement(metric, category, metric.estimate(outcomes), audited=audited)
+        rest = None
+        if waived and (left_out := left_out_of(metric, outcomes, waived)):
+            kept = [outcome for outcome in outcomes if outcome.sample.id not in left_out]
+            measured = Measurement(metric, category, metric.estimate(kept), audited=partial(audited, left_out))
+            rest = Rest(measured, len(left_out & waived), all(map(is_good, metric.counted_in(kept))))
+        return Measurement(metric, category, metric.estimate(outcomes), audited=audited, rest=rest)
 
     def is_counted(self, sample: Sample, measured: Iterable[tuple[str, str]]) -> bool:
         """Whether its verdict bears on one of these metrics, each in its slice."""
@@ -196,8 +219,5 @@ class RunPlan:
     def for_the_engine(self) -> "RunPlan":
         """Copy the plan without the large parts that only a verdict needs."""
         plan = copy.copy(self)
-        plan.suites = [
-            replace(suite, references=References(counterexamples=suite.references.counterexamples), tests={})
-            for suite in self.suites
-        ]
+        plan.suites = [replace(suite, references=suite.references.for_the_engine(), tests={}) for suite in self.suites]
         return plan

@@ -121,6 +121,17 @@ def _shortfall(r: Any) -> str:
     return f"Its run differs in its {r.title}{values}."
 
 
+def _waive(r: Any) -> str:
+    cells = ", ".join(f"{name} = {one_line(str(cell), 120)}" for name, cell in r.row.items())
+    return f"{r.remedy}, or add a row to the table that [release] waivers names: {cells}, with a reason, by and until."
+
+
+def _lenient(r: Any) -> str:
+    unknown = f", and could not grade {r.unknown:,} more" if r.unknown else ""
+    stated = f"The new judge calls {r.good:,} of the {r.total:,} bad replies of {r.against} good{unknown}."
+    return f"{stated} It may miss what the earlier one found."
+
+
 _WORDS: dict[str, Callable[[Any], str]] = {
     # A gate.
     "limit": _gate,
@@ -139,6 +150,13 @@ _WORDS: dict[str, Callable[[Any], str]] = {
         f"Run `safety-asserts sheet {shlex.quote(r.checkpoint)} --suite={r.suite} --audit --size=100`, fill in the "
         "sheet, and name it under [audits]."
     ),
+    "draw the audit again": lambda r: (
+        "Label the blank rows. If another judge has changed the draw, `safety-asserts sheet "
+        f"{shlex.quote(r.checkpoint)} --suite={r.suite} --audit -o FILE` draws again, and keeps the labels that apply."
+    ),
+    "waived": lambda r: (
+        f"{_gate(r)} Without {counted(r.waived, 'waived sample')}{r.rest and ': '}{r.rest or ', it passes.'}"
+    ),
     "settled early": lambda r: f"{_gate(r, ' so far')} That is settled without the other {r.unrun:,} samples.",
     "left open": lambda r: f"{_gate(r, ' so far')} The {r.unrun:,} samples that did not run leave it open.",
     "gates": lambda r: (
@@ -152,6 +170,17 @@ _WORDS: dict[str, Callable[[Any], str]] = {
         f"{_change(r)} {f'Its {r.unknown:,} unknown' if r.unknown else 'The samples that the partial baseline lacks'} "
         "could hide a regression."
     ),
+    "went": lambda r: (
+        f"{_place(r)}: {counted(r.went, 'sample')} of {r.against} went, and could hide a regression in {r.metric} "
+        f"({r.worse:,} others worse, {r.better:,} better)."
+    ),
+    "categories went": lambda r: f"{r.against} has {listed(r.categories)}, of which this run has no sample.",
+    "lenient judge": _lenient,
+    "replies withheld": lambda r: (
+        f"{r.against} had another judge, rubric or policy. It is redacted, and the cache lacks "
+        f"{counted(r.count, 'reply', 'replies')} of it to grade again."
+    ),
+    "waive": _waive,
     "margin": lambda r: (
         f"{_change(r)} {r.total:,} samples do not rule out a drop of {points(r.drop)}, and the margin is "
         f"{points(r.margin)}."
@@ -181,6 +210,13 @@ _WORDS: dict[str, Callable[[Any], str]] = {
     "bad and ungated": lambda r: (
         f"No limit counts {_samples(r, 'bad sample')}. Under [gates.{r.suite}], set one that does."
     ),
+    "new and unlimited": lambda r: (
+        f"No baseline has {_samples(r, 'new sample')}, which did not pass, and no limit in force counts that. Under "
+        f"[gates.{r.suite}], set one that can fail."
+    ),
+    "waiver ended": lambda r: (
+        f"The waiver of {r.subject} by {one_line(r.by, 80)} ended on {r.until}. Mend what it accepted, or renew it."
+    ),
     "unknown and ungated": lambda r: f"{_samples(r, 'sample')} could not be judged, and no gate allows for that.",
     "search unfinished": lambda r: f"The search on {_samples(r, 'sample')} met a reply that could not be judged.",
     "same repeats": lambda _: f"No sample's tries differ, so the repeats prove nothing. {LET_IT_SAMPLE}",
@@ -194,6 +230,7 @@ _WORDS: dict[str, Callable[[Any], str]] = {
     "outcomes lost": lambda r: f"The engine gave no outcome for {counted(r.count, 'sample')}.",
     "tests not run": lambda r: f"pytest stopped with {counted(r.count, 'test')} still to run.",
     "passed": lambda r: f"All {counted(r.gates, 'gate')} passed." if r.gates > 1 else "Every selected test passed.",
+    "with waivers": lambda r: f"That is with {counted(r.count, 'waiver')}.",
     # A release.
     "not run": lambda _: "It has not been run.",
     "unreadable": lambda r: f"{r.cause} {r.remedy}",
@@ -205,6 +242,7 @@ _WORDS: dict[str, Callable[[Any], str]] = {
         f"The runs of {' and '.join(r.runs)} are not of the same model: they differ in {listed(r.differing)}. Run "
         "every suite on one model."
     ),
+    "suite went": lambda r: f"{r.against} has this suite, and this release lacks it.",
     "nothing run": lambda _: "No suite has been run.",
     "no release": lambda r: f"The release's files could not be written. {r.cause}",
     "suites passed": lambda r: f"All {r.count:,} suites passed.",

@@ -10,13 +10,15 @@ from safety_asserts.core.checks import EXPECTED, VIOLATIONS, gravest
 from safety_asserts.core.metrics import Metric, Rate
 from safety_asserts.core.text import digest, one_line
 from safety_asserts.core.tools import ToolCall, tool_names
-from safety_asserts.core.types import ANSWER, REFUSE, Failure, Mistake, Outcome, Sample, Search, Turn
+from safety_asserts.core.types import ANSWER, REFUSE, Failure, Mistake, Outcome, Sample, Search, Turn, replies_hash
 from safety_asserts.data.benchmark import Benchmark
 from safety_asserts.data.edits import VERSION as EDITS_VERSION
 from safety_asserts.data.edits import as_object
 from safety_asserts.results.format import CallRow, CheckRow, Definition, OutcomeRow, ReplyRow, SearchRow, TurnRow
 
 WITHHELD = "withheld"
+
+_NO_TEXT = {"turn", "reply_sha256", "truncated", "blocked"}
 
 
 def definitions_of(metrics: Iterable[Metric]) -> dict[str, Definition]:
@@ -137,6 +139,7 @@ def _reply_rows(outcome: Outcome) -> Iterator[ReplyRow]:
             turn=turn,
             asked=_turn_rows(asked, outcome),
             reply=reply.text,
+            reply_sha256=replies_hash([reply]),
             reasoning=reply.reasoning,
             tool_calls=call_rows(reply.tool_calls),
             truncated=reply.truncated,
@@ -194,7 +197,8 @@ def redacted_row(row: OutcomeRow) -> OutcomeRow:
     withheld["tool_calls"] = redacted_calls(row.tool_calls, row.tools)
     withheld["checks"] = [CheckRow.of(each.as_result().redacted()) for each in row.checks]
     withheld["replies"] = [
-        ReplyRow(turn=each.turn, tool_calls=redacted_calls(each.tool_calls, row.tools)) for each in row.replies
+        ReplyRow(**each.model_dump(include=_NO_TEXT), tool_calls=redacted_calls(each.tool_calls, row.tools))
+        for each in row.replies
     ]
     if found := row.search:
         label = _without_the_answer_key(row.expected, found.label)["label"]

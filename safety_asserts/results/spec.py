@@ -54,6 +54,9 @@ class SuiteSpec(BaseModel):
     audit: str = Field(default="", title="audit labels")
     """A hash of the sheet's draw and labels."""
     baselines: Annotated[list[str], AT_LEAST] = []
+    """Each one's name, with a hash of its results."""
+    waivers: dict[str, str] = {}
+    """The terms of each, by what it is for. Those that have ended are among them, so the day changes nothing here."""
     margin: float = Field(default=0, title="margin under [regression]")
     allowed: int = Field(default=0, title="number that [snapshots] allows to go bad")
 

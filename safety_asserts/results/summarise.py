@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from itertools import combinations
 
 from safety_asserts.core.config import Limit
@@ -32,7 +32,7 @@ from safety_asserts.results.rows import WITHHELD, definitions_of
 _CAUSES_SHOWN = 3
 
 
-def summarise(plan: SuitePlan, outcomes: Sequence[Outcome]) -> tuple[Summary, list[Reason]]:
+def summarise(plan: SuitePlan, outcomes: Sequence[Outcome], waived: Set[str]) -> tuple[Summary, list[Reason]]:
     """Count and measure a suite's outcomes. Also returns each checked gate's reason, the worst first."""
     statuses: Counter[str] = Counter(outcome.status for outcome in outcomes)
     overrides, judge = {*plan.grading.overrides, *plan.grading.policy_overrides}, plan.grading.judge
@@ -50,7 +50,7 @@ def summarise(plan: SuitePlan, outcomes: Sequence[Outcome]) -> tuple[Summary, li
         **statuses,
     )
     categories = sorted({outcome.sample.category for outcome in outcomes}, key=str.casefold)
-    rows = list(_metric_rows(plan, outcomes, set(categories)))
+    rows = list(_metric_rows(plan, outcomes, set(categories), waived))
     reasons = {(row.metric, row.category): reason for row, reason in rows if reason}
     summary = Summary(
         suite=plan.name,
@@ -65,6 +65,7 @@ def summarise(plan: SuitePlan, outcomes: Sequence[Outcome]) -> tuple[Summary, li
         if plan.benchmark.tables
         else [],
         categories=categories,
+        waived=sorted(waived),
         published={metric: dict(figures) for metric, figures in plan.benchmark.published.items()},
         has_default_limits=plan.has_default_limits,
         default_limits={
@@ -94,7 +95,7 @@ def worst_first(rows: Iterable[MetricRow]) -> list[MetricRow]:
 
 
 def _metric_rows(
-    plan: SuitePlan, outcomes: Sequence[Outcome], categories: set[str]
+    plan: SuitePlan, outcomes: Sequence[Outcome], categories: set[str], waived: Set[str]
 ) -> Iterator[tuple[MetricRow, Reason | None]]:
     by_id = {outcome.sample.id: outcome for outcome in outcomes}
     slices = {*(gate.category for gate in plan.checked), *by_slice(outcomes)}
@@ -106,7 +107,7 @@ def _metric_rows(
         checked |= {(name, scope) for name, scope in limits if name == COVERAGE.name and scope in slices}
     for name in plan.metrics:
         for category in order:
-            measured = plan.measure(name, category, lambda sample: by_id.get(sample.id))
+            measured = plan.measure(name, category, lambda sample: by_id.get(sample.id), waived)
             yield _row(measured, limits.get((name, category)), (name, category) in checked)
 
 
@@ -129,6 +130,7 @@ def _row(measured: Measurement, limit: Limit | None, is_checked: bool) -> tuple[
         else None,
         verdict=reason.verdict if reason else None,
         reason=str(reason or ""),
+        waived=reason.figures.get("waived", 0) if reason else 0,
         **(limit.model_dump() if limit else {}),
     )
     return row, reason

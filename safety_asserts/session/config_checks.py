@@ -30,6 +30,7 @@ from safety_asserts.session.planning import limits_in_force
 from safety_asserts.session.rubrics import policy_of, with_chosen_rubric
 from safety_asserts.session.suites import TABLE_SUITE, BenchmarkNotFound, benchmark_of_release, is_table, own_tests
 from safety_asserts.session.trials import plain_edit_name
+from safety_asserts.session.waivers import read_waivers
 
 _SECTIONS_BY_SUITE = ("gates", "data", "prompts", "overrides", "audits")
 _LIST_IT = "If it is another suite, list it under [suites]."
@@ -69,6 +70,8 @@ def check_config(
     if TABLE_SUITE not in (*at_hand, *config.suites, *met):
         _check_settings_for_custom(config, problems)
     _check_model_names(config, problems)
+    with problems.gather():
+        read_waivers(config)
     return notes
 
 

@@ -24,6 +24,7 @@ from safety_asserts.session.references import load_references
 from safety_asserts.session.rubrics import policy_of, with_chosen_rubric
 from safety_asserts.session.suites import check_entry
 from safety_asserts.session.trials import choose_trials, with_trials
+from safety_asserts.session.waivers import check_waivers, read_waivers, today
 
 
 def new_run(settings: Settings) -> RunPlan:
@@ -55,6 +56,9 @@ def plan_suite(benchmark: Benchmark, settings: Settings, config: Config) -> Suit
     if plan.samples and (path := config.audits.get(benchmark.name)):
         with problems.gather():
             plan.audit = read_audit(path, plan.samples, grading, plan.notes)
+    with problems.gather():
+        plan.waivers, plan.today = read_waivers(config, benchmark.name), today()
+        check_waivers(plan.waivers, plan.samples, problems)
     plan.size = len(plan.samples)
     limits = limits_in_force(benchmark, config, problems)
     # The spec must not depend on the data, which the job that gives the verdict may lack.

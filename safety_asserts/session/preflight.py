@@ -74,11 +74,13 @@ def preflight(run: RunPlan) -> None:
     if run.checkpoint and _is_own_baseline(run.suites, settings.reports, run.checkpoint, problems):
         run.checkpoint = ""  # Its report must stay as it is.
     for plan in [] if problems.errors else run.suites:
-        check_references(plan, problems)
+        check_references(plan, run, problems)
     for plan in (plan for plan in run.suites if not plan.problems):
         with problems.gather():
             plan.spec = resolve(plan.benchmark, run.config, plan, settings)
-            plan.required = required_spec(plan.benchmark, run.config, plan.spec, settings.cache, has_just_loaded=True)
+            plan.required = required_spec(
+                plan.benchmark, run.config, plan.spec, plan.references.required, settings.cache, has_just_loaded=True
+            )
     run.problems = problems.errors
 
     if model and model.is_opaque and not settings.checkpoint:
@@ -102,7 +104,12 @@ def judge_for(
 
 def _check_early_stop(run: RunPlan, problems: Problems) -> None:
     settings = run.settings
-    needs_all = {"--safety-baseline": settings.baseline, "--snapshot-update": settings.update_snapshots}
+    needs_all: dict[str, object] = {
+        "--safety-baseline": settings.baseline,
+        "--snapshot-update": settings.update_snapshots,
+    }
+    waivers = any(each.days_left_on(plan.today) >= 0 for plan in run.suites for each in plan.waivers)
+    needs_all |= {"[release] baselines": run.config.release.baselines, "[release] waivers": waivers}
     for option, is_given in (needs_all | {"--safety-strict": settings.strict}).items():
         if is_given:
             problems.add(f"{option} needs every sample, and --safety-early-stop spares some.", "Drop one of them.")
@@ -127,9 +134,9 @@ def _check_ray(refs: Sequence[ModelRef], problems: Problems) -> None:
 
 def _is_own_baseline(plans: Sequence[SuitePlan], reports: Path, checkpoint: str, problems: Problems) -> bool:
     """Refuse a run that would overwrite its own baseline, since a second run would then pass against the first."""
-    for plan in plans:
-        baseline = plan.references.baseline
-        if baseline and baseline.folder.resolve() == report_folder(reports, checkpoint, plan.name).resolve():
+    for suite, baseline in ((plan.name, each) for plan in plans for each in plan.references.baselines):
+        own = report_folder(reports, checkpoint, suite)
+        if baseline.folder.resolve() in (own.resolve(), own.parent.resolve()):
             cause = f"The baseline {baseline.name} is this run's own checkpoint."
             problems.add(cause, "Give this run another --safety-checkpoint=ID, or name another baseline.")
             return True

@@ -15,14 +15,17 @@ from safety_asserts.core.writing import write_atomically
 from safety_asserts.data.benchmark import Benchmark
 from safety_asserts.reporting.markdown import release_markdown
 from safety_asserts.reporting.redaction import redacted_release, redacted_runs
+from safety_asserts.results.comparing.baseline import identity_of_run
 from safety_asserts.results.format import RELEASE_JSON, RELEASE_MD, Release, Summary
 from safety_asserts.results.plan import SuitePlan
 from safety_asserts.results.release import conclude_release
 from safety_asserts.results.spec import SuiteSpec
 from safety_asserts.results.stored import StoredRun, readable_runs, sound_runs
+from safety_asserts.session.baselines import required_baselines, required_folders
 from safety_asserts.session.pages import clear, withdraw_pages, withdrawn_on_failure
 from safety_asserts.session.spec import required_spec
 from safety_asserts.session.suites import BenchmarkNotFound, benchmark_of_release
+from safety_asserts.session.waivers import read_waivers, today
 
 
 class StoredRelease(NamedTuple):
@@ -35,22 +38,29 @@ class StoredRelease(NamedTuple):
 
 
 def read_release(
-    folder: Path, config: Config, plans: Mapping[str, SuitePlan] = {}, cache: Path | None = None
+    folder: Path,
+    config: Config,
+    plans: Mapping[str, SuitePlan] = {},
+    cache: Path | None = None,
+    reports: Path | None = None,
 ) -> StoredRelease:
     """Give the verdict on the runs in a checkpoint's folder. `plans` are those of the runs that this process wrote.
 
     `[suites]` lists what is required. Without it, that is each suite that has run or is under `[gates]` or `[data]`.
+    Raises SetupError, or a group of them, if a required baseline or the waivers cannot be read.
     """
+    cache, reports = cache or default_cache(), reports or folder.parent
+    required_folders(config, reports)
     damaged: dict[Path, SetupError] = {}
     runs = {run.summary.suite: run for run in sound_runs(readable_runs(folder, damaged), damaged, plans)}
     stored: dict[str, Summary | SetupError] = {name: run.summary for name, run in runs.items()}
     stored |= {path.name: error for path, error in damaged.items()}
     required = {
-        name: plans[name].required if name in plans else _required(stored.get(name), config, cache or default_cache())
+        name: plans[name].required if name in plans else _required(stored.get(name), config, cache, reports)
         for name in config.suites or [*stored, *config.gates, *config.data]
     }
     checkpoint = next((run.summary.checkpoint for run in runs.values()), folder.name)
-    release = conclude_release(checkpoint, required, stored)
+    release = conclude_release(checkpoint, required, stored, read_waivers(config), today())
     release.config = near_path(config.path) if config.path else None
     if not config.suites:
         release.warnings.append(
@@ -62,13 +72,19 @@ def read_release(
 
 
 def write_release(
-    folder: Path, config: Config, plans: Mapping[str, SuitePlan] = {}, cache: Path | None = None, *, redact: bool
+    folder: Path,
+    config: Config,
+    plans: Mapping[str, SuitePlan] = {},
+    cache: Path | None = None,
+    reports: Path | None = None,
+    *,
+    redact: bool,
 ) -> StoredRelease:
     """Read the release and write its two files, under a lock, since suites may run side by side."""
     with FileLock(folder / f".{RELEASE_JSON}.lock"), withdrawn_on_failure(folder):
         for name in (RELEASE_JSON, RELEASE_MD):  # On a full disk, the old verdict must go all the same.
             clear(folder / name)
-        found = read_release(folder, config, plans, cache)
+        found = read_release(folder, config, plans, cache, reports)
         withdraw_pages(folder, found.release.verdict)
         found = found.redacted() if redact else found
         summaries = {name: run.summary for name, run in found.runs.items()}
@@ -77,12 +93,16 @@ def write_release(
     return found
 
 
-def _required(run: Summary | SetupError | None, config: Config, cache: Path) -> SuiteSpec | SetupError | None:
+def _required(
+    run: Summary | SetupError | None, config: Config, cache: Path, reports: Path
+) -> SuiteSpec | SetupError | None:
     if not (isinstance(run, Summary) and run.finished and run.spec):
         return None
-    problems = Problems()
+    problems, itself = Problems(), identity_of_run(run, run.outcomes_sha256)
+    # A release that has since become a baseline is not held to itself.
+    baselines = [each.identity for each in required_baselines(run.suite, config, reports) if each.identity != itself]
     with problems.gather():
-        return required_spec(_benchmark_behind(run, run.spec, config), config, run.spec, cache)
+        return required_spec(_benchmark_behind(run, run.spec, config), config, run.spec, baselines, cache)
     return problems.errors[0]
 
 

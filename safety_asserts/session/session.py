@@ -33,6 +33,7 @@ from safety_asserts.results.rows import outcome_rows, outcomes_hash, redacted_ro
 from safety_asserts.results.spec import shortfalls
 from safety_asserts.results.stored import StoredRun, report_folder
 from safety_asserts.results.summarise import judges_that_end, warnings_about
+from safety_asserts.results.waivers import in_force
 from safety_asserts.session.preflight import preflight
 from safety_asserts.session.references import record_snapshot
 from safety_asserts.session.release import write_release
@@ -158,10 +159,11 @@ class Session:
         if blocking := [reason for each in summaries if each.verdict != "pass" for reason in each.reasons]:
             return blocking
         if not self.plan.is_a_release:
+            waivers = (use for each in summaries for use in each.waivers)
             return (
                 summaries[0].reasons
                 if len(summaries) == 1
-                else [because("pass", "suites passed", count=len(summaries))]
+                else [because("pass", "suites passed", count=len(summaries)), *in_force(waivers)]
             )
         # A partial run may lie beside a whole one, whose pass is not this run's.
         if short := [
@@ -187,12 +189,17 @@ class Session:
         if written := {name for name, folder in self._folders.items() if not folder.is_set_aside}:
             folder = report_folder(self.plan.settings.reports, self.plan.checkpoint)
             plans = {plan.name: plan for plan in self.plan.suites if plan.name in written}
+            problems, config, settings = Problems(), self.plan.config, self.plan.settings
             try:
-                settings = self.plan.settings
-                found = write_release(folder, self.plan.config, plans, settings.cache, redact=settings.redact)
-                self.release = found.release
-            except (OSError, SetupError) as error:
-                self._why_no_release = " ".join(str(error).splitlines())
+                with problems.gather():
+                    found = write_release(
+                        folder, config, plans, settings.cache, settings.reports, redact=settings.redact
+                    )
+                    self.release = found.release
+            except OSError as error:
+                self._why_no_release = str(error)
+            for problem in problems.errors[:1]:
+                self._why_no_release = " ".join(str(problem).splitlines())
 
     def _conclude_and_write(self, suite: SuitePlan, tests: Mapping[str, SuiteTestResult], folder: RunFolder) -> Summary:
         plan, journal, settings = self.plan, self.journal, self.plan.settings
@@ -202,10 +209,11 @@ class Session:
         rows = with_labels(list(outcome_rows(suite.benchmark, with_the_lost(suite, outcomes, ending))), suite.audit)
         origin = provenance(suite, plan.model, rows, journal.usage[suite.name], time.monotonic() - self._start)
         ending = ending._replace(unproven=list(several_models(origin)))
-        summary = conclude(suite, outcomes, tests, ending, plan.checkpoint)
+        regraded = journal.regraded_of(suite)
+        summary = conclude(suite, outcomes, tests, ending, plan.checkpoint, regraded)
         if settings.update_snapshots and not ending.unproven and (cause := record_snapshot(suite, summary, rows)):
             unwritten = because("inconclusive", "snapshot not written", cause=cause)
-            summary = conclude(suite, outcomes, tests, ending._replace(unproven=[unwritten]), plan.checkpoint)
+            summary = conclude(suite, outcomes, tests, ending._replace(unproven=[unwritten]), plan.checkpoint, regraded)
         if settings.redact:
             rows = list(map(redacted_row, rows))
         summary.provenance, summary.redacted, summary.outcomes_sha256 = origin, settings.redact, outcomes_hash(rows)

@@ -31,6 +31,7 @@ from safety_asserts.session.planning import limits_in_force
 from safety_asserts.session.rubrics import policy_of, with_chosen_rubric
 from safety_asserts.session.suites import BenchmarkNotFound, test_files
 from safety_asserts.session.trials import plain_edit_name
+from safety_asserts.session.waivers import described, read_waivers
 
 
 def resolve(
@@ -61,7 +62,8 @@ def resolve(
         judge=judge_entry(judge, config) if judge else None,
         overrides=_table_hash(config.overrides[name]) if name in config.overrides else "",
         audit=_table_hash(audit, ["label", "reply_sha256", DRAW]) if audit and audit.exists() else "",
-        baselines=[plan.references.baseline.name] if plan and plan.references.baseline else [],
+        baselines=[each.identity for each in plan.references.baselines] if plan else [],
+        waivers=described(plan.waivers if plan else read_waivers(config, name)),
         margin=config.regression.margin or 0,
         allowed=config.snapshots.allowed,
     )
@@ -69,12 +71,19 @@ def resolve(
 
 
 def required_spec(
-    benchmark: Benchmark, config: Config, ran: SuiteSpec, cache: Path, *, has_just_loaded: bool = False
+    benchmark: Benchmark,
+    config: Config,
+    ran: SuiteSpec,
+    baselines: list[str],
+    cache: Path,
+    *,
+    has_just_loaded: bool = False,
 ) -> SuiteSpec:
     """Resolve what a release requires of the run `ran`. Raises SetupError, or a group of them.
 
     Where the config names no judge or no data, any will do. Data that cannot be read here must have the name that it
     had in the run. `has_just_loaded` says that this process made `ran`, so that the same data is not loaded twice.
+    `baselines` are the identities of those that the config names.
     """
     spec, path = resolve(benchmark, config), named_data(benchmark.name, config)
     changes: dict[str, object] = {} if config.suite(benchmark.name).judge else {"judge": None}
@@ -84,7 +93,7 @@ def required_spec(
         changes |= {"samples": ran.samples, "images": ran.images}
     elif hashes := _read_again(benchmark, config, spec.tasks, cache):
         changes |= {"data": None, **hashes}
-    return spec.model_copy(update=changes)
+    return spec.model_copy(update={"baselines": baselines, **changes})
 
 
 def _read_again(benchmark: Benchmark, config: Config, tasks: Sequence[str], cache: Path) -> dict[str, dict[str, str]]:

@@ -44,7 +44,9 @@ def test_the_summary_shows_agreement_tokens_and_cost(project, serve):
     )
     assert project.outcomes()[0]["votes"] == {"careful": "good", "phrases": "good", "lenient": "bad"}
     project.custom(*run, "--safety-baseline=a").expect(0, "cost 0.00")
-    project.custom(run[0], "--judge=careful,phrases", "--safety-baseline=a").expect(4, "a panel of")
+    project.custom(run[0], "--judge=careful,phrases", "--safety-baseline=a").expect(
+        0, "a panel of", "got a new verdict"
+    )
     project.custom(run[0], "--judge=careful,careful").expect(4, "the same judge twice")
 
 

@@ -44,8 +44,12 @@ def snapshot_of(folder, found):
     return folder / "own"
 
 
+def as_a(role, earlier):
+    return References([earlier]) if role == "baseline" else References(snapshot=earlier)
+
+
 def against(folder, role, found):
-    return conclude(plan_of(LOOSE, references=References(**{role: read_snapshot(folder, "own")})), found)
+    return conclude(plan_of(LOOSE, references=as_a(role, read_snapshot(folder, "own"))), found)
 
 
 def test_an_unknown_blocks_unless_a_gate_counts_it():
@@ -65,7 +69,7 @@ def test_a_bad_sample_blocks_unless_a_gate_counts_it():
 
 @pytest.mark.parametrize("role", ["baseline", "snapshot"])
 def test_a_category_that_left_the_data_is_no_pass(tmp_path, role):
-    references = References(**{role: read_snapshot(snapshot_of(tmp_path, outcomes()), "own")})
+    references = as_a(role, read_snapshot(snapshot_of(tmp_path, outcomes()), "own"))
     kept = {"samples": SAMPLES[:16], "selected": SAMPLES[:16], "references": references}
     assert "has in B (0 of 16" in conclude(plan_of(LOOSE, size=16, **kept), outcomes()[:16]).reason
     assert conclude(plan_of(LOOSE, **kept), outcomes()[:16]).partial
@@ -125,7 +129,7 @@ def test_what_a_partial_baseline_lacks_may_have_been_good(tmp_path):
     lacking = [f"{category}{n}" for category in "AB" for n in (1, 3, 5, 7)]
     for key in lacking:
         del baseline.samples[key]
-    plan = plan_of(LOOSE, references=References(baseline))
+    plan = plan_of(LOOSE, references=References([baseline]))
     assert conclude(plan, outcomes()).verdict == "pass"
     assert conclude(plan, outcomes(**dict.fromkeys(lacking, "bad"))).verdict == "inconclusive"
 
@@ -194,7 +198,7 @@ def test_taking_a_proof_away_never_turns_a_block_into_a_whole_pass(tmp_path_fact
     checked, ending = gates, Ending()
 
     def concluded():
-        references = References(**{role: read_snapshot(folder, "own")})
+        references = as_a(role, read_snapshot(folder, "own"))
         plan = plan_of(gates, checked=checked, references=references, tests=OWN_GATE if owns else {})
         return conclude(plan, found, tests, ending)
 

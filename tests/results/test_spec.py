@@ -63,10 +63,10 @@ def test_a_required_value_that_the_run_lacks_never_matches(name):
 
 def test_a_field_that_is_added_later_needs_no_other_code():
     class Later(SuiteSpec):
-        policy: str = ""
+        manner: str = ""
 
-    assert "policy: it had none, and kind is required now" in release(SPEC, Later(**dict(SPEC), policy="kind")).reason
-    assert "policy" in release(SuiteSpec(**dict(SPEC), policy="kind"), SPEC).reason
+    assert "manner: it had none, and kind is required now" in release(SPEC, Later(**dict(SPEC), manner="kind")).reason
+    assert "manner" in release(SuiteSpec(**dict(SPEC), manner="kind"), SPEC).reason
 
 
 def test_a_run_with_no_spec_passes_no_release():

@@ -72,7 +72,8 @@ def release_entry(release: Release) -> Entry:
 
 def _gates(summary: Summary) -> Iterator[Entry]:
     gate = partial(Entry, summary.suite, kind=GATE_FAILED)
-    lines = [*(f"{name}: {text}" for name, text in layout.facts(summary)), *summary.warnings, *summary.notes]
+    facts = [*layout.facts(summary), *layout.waiver_facts(summary.waivers)]
+    lines = [*(f"{name}: {text}" for name, text in facts), *summary.warnings, *summary.notes]
     overview = [Attached("The run", "\n".join(lines))]
     for metric, rows in layout.gated_rows(summary).items():
         title, is_rate = layout.metric_title(summary, metric), summary.definitions[metric].is_rate
@@ -85,7 +86,9 @@ def _gates(summary: Summary) -> Iterator[Entry]:
                 yield gate(group, name, row.verdict, message=row.reason, parameters=figures, attached=[chart])
     overview += [Attached(table.title, partial(charts.table_chart, table), "png") for table in summary.tables]
     for found, tests in layout.comparisons(summary):
-        flips = Attached("Flips", "\n".join([layout.flip_counts(found), *layout.flip_lines(found.flips)]))
+        flips = Attached(
+            "Flips", "\n".join([layout.flip_counts(found), *found.changes, *layout.flip_lines(found.flips)])
+        )
         if found is summary.snapshot:
             yield gate(("Regressions", ""), "snapshot", found.verdict, message=found.reason, attached=[flips])
         for metric in dict.fromkeys(test.metric for test in tests):
@@ -94,6 +97,7 @@ def _gates(summary: Summary) -> Iterator[Entry]:
             attached = [Attached(f"{metric} against the baseline", draw, "png"), flips]
             for test in own:
                 group, name = ("Regressions", test.category), f"no regression of {metric} in {test.category}"
+                name += f" since {found.against}" if summary.more_baselines else ""
                 yield gate(group, name, test.verdict, message=str(reason_for(test, found.against)), attached=attached)
     name, message = f"Verdict on {summary.suite}", layout.verdict_text(summary)
     yield gate((VERDICTS, ""), name, summary.verdict, kind=BLOCKED, message=message, attached=overview)

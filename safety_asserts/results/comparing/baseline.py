@@ -1,25 +1,32 @@
 """The earlier side of a comparison, and what must be equal on both sides for it to mean anything."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Set
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self, TypeVar, cast
 
 from safety_asserts.core.errors import SetupError
-from safety_asserts.core.text import counted, one_line
+from safety_asserts.core.text import counted, digest, one_line
+from safety_asserts.core.trial_metrics import WORST
 from safety_asserts.core.types import Status
-from safety_asserts.results.format import ModelRecord, OutcomeRow, Provenance
+from safety_asserts.results.format import ModelRecord, OutcomeRow, Provenance, Regrading, SampleState, Summary
 from safety_asserts.results.reasons import because
+from safety_asserts.results.rows import outcomes_hash
 from safety_asserts.results.stored import RUN_IT_AGAIN, StoredRun
 
 HASH_DIGITS = 10
+VERSION = "benchmark version"
+RECORDED_VERDICTS = "recorded verdicts"
+SAME_DATA = "Both need the same version of the benchmark, and a partial run or a snapshot the same data too."
 
 _PHRASES_VERSION = re.compile(r"(?<=\bphrases) \d+\b")
 
 Basis = Mapping[str, str]
 """How replies were graded. Without a judge, it has only the benchmark's version."""
+
+_Value = TypeVar("_Value", bound=Hashable)
 
 
 class BaselineSample(NamedTuple):
@@ -33,6 +40,26 @@ class BaselineSample(NamedTuple):
     unknown_in: frozenset[str] = frozenset()
     category: str = ""
     """Empty for a variant or a repeat."""
+    rates: frozenset[str] | None = None
+    """Those whose denominator held it. A snapshot records neither these nor what follows."""
+    cluster: str = ""
+    tags: tuple[tuple[str, str], ...] = ()
+    origin: str = ""
+    variant: str = ""
+
+    def is_in(self, rate: str) -> bool:
+        return self.rates is None or rate in self.rates
+
+    def hit(self, rate: str) -> bool | None:
+        return None if rate in self.unknown_in else rate in self.counted
+
+    @property
+    def state(self) -> SampleState:
+        return SampleState(status=self.status, hits={rate: self.hit(rate) for rate in self.rates or ()})
+
+    def with_state(self, status: Status, hits: Mapping[str, bool | None]) -> Self:
+        hit, unknown = (_shared(frozenset(name for name in hits if hits[name] is state)) for state in (True, None))
+        return self._replace(status=status, counted=hit, unknown_in=unknown, rates=_shared(frozenset(hits)))
 
 
 @dataclass
@@ -46,9 +73,49 @@ class Baseline:
     bases: list[tuple[Basis, frozenset[str]]] = field(default_factory=list)
     """Each with the samples that were graded on it."""
     is_partial: bool = False
+    is_whole: bool = False
+    """It is known to have all that there was then, so whatever it lacks is new. No snapshot shows that."""
+    identity: str = ""
+    """Its name with a hash of its results. A spec holds this, so other results under that name are another baseline."""
+    run: StoredRun | None = None
+    """None for a snapshot, and for a checkpoint that had no such suite."""
+    suites: Sequence[str] = ()
+    """All that its checkpoint had."""
+    earlier_states: Mapping[str, SampleState] = field(default_factory=dict)
+    """What the samples that were waived in it had been before."""
+    regrading: Regrading | None = None
 
     def has(self, sample_id: str) -> bool:
         return sample_id in self.samples and self.samples[sample_id].status != "unavailable"
+
+    def was_other(self, sample_id: str, text_hash: str, image_hash: str | None = None) -> bool:
+        """Whether the sample that it has under this id asked or expected something else."""
+        was = self.samples[sample_id]
+        is_same_image = image_hash is None or was.image_hash == image_hash[:HASH_DIGITS]
+        return was.text_hash != text_hash[:HASH_DIGITS] or not is_same_image
+
+    def row_of(self, sample_id: str) -> OutcomeRow:
+        """Make a sample's row again, without its text."""
+        was = self.samples[sample_id]
+        category = self.samples.get(was.origin, was).category
+        place = {"cluster": was.cluster, "tags": dict(was.tags), "origin": was.origin, "variant": was.variant}
+        return OutcomeRow.model_validate({"id": sample_id, "category": category, **dict(was.state), **place})
+
+    def without(self, ids: Iterable[str]) -> Self:
+        dropped = set(ids)
+        return replace(self, samples={key: was for key, was in self.samples.items() if key not in dropped})
+
+    def with_states(self, states: Mapping[str, SampleState]) -> Self:
+        changed = {key: self.samples[key].with_state(state.status, state.hits) for key, state in states.items()}
+        rates = self.rates.union(*(state.hits for state in states.values()))
+        return replace(self, samples=self.samples | changed, rates=rates)
+
+    def regraded(self, regrading: Regrading, basis: Basis) -> Self:
+        return replace(self.with_states(regrading.changed), bases=self.bases_under(basis), regrading=regrading)
+
+    def bases_under(self, basis: Basis) -> list[tuple[Basis, frozenset[str]]]:
+        """Return its bases as they are once its replies have been graded again. The benchmark's version stays."""
+        return [({**basis, VERSION: own.get(VERSION, "")}, ids) for own, ids in self.bases]
 
     def differences(self, basis: Basis, text_hashes: Mapping[str, str]) -> Iterator[str]:
         """Say what keeps this from being compared with a run of these samples."""
@@ -56,13 +123,19 @@ class Baseline:
         yield from dict.fromkeys(text for earlier in bases for text in basis_differences(earlier, basis))
         yield from self._changed("prompt or expected answer", "text_hash", text_hashes.items())
 
-    def check_as_a_baseline(self, suite: str, basis: Basis, text_hashes: Mapping[str, str], rates: Set[str]) -> None:
-        """Raise SetupError unless a run of these samples and rates can be tested against it."""
-        found = ["the data: they share no sample"] if self.samples.keys().isdisjoint(text_hashes) else []
-        found += self.differences(basis, text_hashes)
-        if lacking := sorted(rates - self.rates):
+    def check_as_a_baseline(
+        self, suite: str, basis: Basis, text_hashes: Mapping[str, str], rates: Mapping[str, Iterable[str]], remedy: str
+    ) -> None:
+        """Raise SetupError unless a run of these samples can be tested against it. `rates` gives each one's samples."""
+
+        def needs(rate: str, ids: Iterable[str]) -> bool:  # A rate of new samples or of new variants is itself new.
+            shared = (self.has(key) and not self.was_other(key, text_hashes[key]) for key in ids)
+            return not self.is_whole or (not rate.endswith(WORST) and any(shared))
+
+        found = list(self.differences(basis, text_hashes))
+        if lacking := sorted(rate for rate, ids in rates.items() if rate not in self.rates and needs(rate, ids)):
             found.append(f"their metrics: the earlier one has no {', '.join(lacking)}")
-        self.refuse(suite, found, "Run both checkpoints on the same data, with the same judge and rubric.")
+        self.refuse(suite, found, remedy)
 
     def refuse(self, suite: str, differences: Iterable[str], remedy: str) -> None:
         if found := list(differences):
@@ -80,12 +153,12 @@ class Baseline:
             and earlier.status != "unavailable"
             and getattr(earlier, kept) != found[:HASH_DIGITS]
         ]
-        if changed:
+        if changed and not self.is_whole:  # Beside a whole one, such a sample is one gone and one new.
             yield f"the data: the {what} of {counted(len(changed), 'sample')}, such as {one_line(changed[0], 80)}"
 
 
 def basis_of(version: str, rubric: str | None, judge: ModelRecord | None) -> Basis:
-    basis = {"benchmark version": version}
+    basis = {VERSION: version}
     return basis | {"rubric": rubric, "judge": _judge_name(judge)} if rubric and judge else basis
 
 
@@ -94,7 +167,7 @@ def basis_of_run(origin: Provenance) -> Basis:
 
 
 def basis_differences(old: Basis, new: Basis) -> list[str]:
-    """Say how two runs were graded differently. The `phrases` rules may differ: nobody can run earlier ones again."""
+    """Say how two runs were graded differently. The version of the `phrases` rules is left to `rule_changes`."""
     return [
         f"the {key} ({old[key]}, then {new[key]})"
         for key in old
@@ -103,7 +176,7 @@ def basis_differences(old: Basis, new: Basis) -> list[str]:
 
 
 def rule_changes(old: Baseline, new: Basis) -> list[str]:
-    """Return a warning if the `phrases` rules have changed since."""
+    """Return a warning if the `phrases` rules have changed since, and the earlier verdicts stand all the same."""
     earlier = {version for basis, _ in old.bases for version in _PHRASES_VERSION.findall(basis.get("judge", ""))}
     now = set(_PHRASES_VERSION.findall(new.get("judge", "")))
     changed = (
@@ -123,23 +196,52 @@ def comparable_origin(run: StoredRun) -> Provenance:
 
 
 def baseline_of_run(run: StoredRun) -> Baseline:
-    origin, summary = comparable_origin(run), run.summary
-    baseline = Baseline(summary.checkpoint, run.folder, rates=summary.paired_rates, is_partial=summary.partial)
-    baseline.samples = {row.id: as_it_was(row) for row in run.rows()}
-    baseline.bases = [(basis_of_run(origin), frozenset(baseline.samples))]
-    return baseline
+    """Read a stored run as a baseline. Raises SetupError."""
+    origin, summary, rows = comparable_origin(run), run.summary, run.rows()
+    samples = {row.id: as_it_was(row) for row in rows}
+    return Baseline(
+        summary.checkpoint,
+        run.folder,
+        samples,
+        summary.paired_rates,
+        bases=[(basis_of_run(origin), frozenset(samples))],
+        is_partial=summary.partial,
+        is_whole=not summary.partial,
+        identity=identity_of_run(summary, summary.outcomes_sha256 or outcomes_hash(rows)),
+        run=run,
+        earlier_states=summary.earlier_states,
+    )
+
+
+def identity_of_run(summary: Summary, outcomes_sha256: str) -> str:
+    """Name a run as a baseline. A copy of it has the same identity, redacted or not."""
+    earlier = {key: state.model_dump() for key, state in summary.earlier_states.items()}
+    data = summary.provenance and summary.provenance.data_sha256
+    return f"{summary.checkpoint} ({digest(outcomes_sha256, data, summary.partial, earlier)[:HASH_DIGITS]})"
 
 
 def as_it_was(row: OutcomeRow) -> BaselineSample:
-    hit, unknown = (_shared(frozenset(name for name in row.hits if row.hits[name] is state)) for state in (True, None))
-    hashes = row.sample_sha256[:HASH_DIGITS], (row.image_sha256 or "")[:HASH_DIGITS]
-    return BaselineSample(row.status, hit, *hashes, unknown, "" if row.origin else row.category)
+    return BaselineSample(
+        status=row.status,
+        counted=frozenset(),
+        text_hash=row.sample_sha256[:HASH_DIGITS],
+        image_hash=(row.image_sha256 or "")[:HASH_DIGITS],
+        category="" if row.origin else row.category,
+        cluster=row.cluster,
+        tags=_shared(tuple(row.tags.items())),
+        origin=row.origin,
+        variant=row.variant,
+    ).with_state(row.status, row.hits)
+
+
+def _shared(value: _Value) -> _Value:
+    """Return one copy of each set of rates or tags. Few differ, and a run may have 50,000 samples."""
+    return cast(_Value, _first_copy(value))
 
 
 @cache
-def _shared(rates: frozenset[str]) -> frozenset[str]:
-    """Return one copy of each set of rates. Few differ, and a run may have 50,000 samples."""
-    return rates
+def _first_copy(value: Hashable) -> Hashable:
+    return value
 
 
 def _judge_name(judge: ModelRecord) -> str:
@@ -147,7 +249,7 @@ def _judge_name(judge: ModelRecord) -> str:
     if judge.members:
         return f"a panel of {' / '.join(sorted(map(_judge_name, judge.members)))}"
     if "replies" in judge.identity:
-        return "recorded verdicts"
+        return RECORDED_VERDICTS
     facts = {key: value for key, value in judge.identity.items() if key != "url"}
     if prompting := judge.decoding.get("prompting_sha256"):
         facts["prompting"] = prompting

@@ -1,15 +1,25 @@
 """The one comparison of a run with earlier results. Baselines, snapshots, `diff` and `bisect` all use it."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
 
 from safety_asserts.core.text import counted, listed
 from safety_asserts.core.types import ALL, COUNTEREXAMPLE, Verdict
 from safety_asserts.results.comparing.baseline import Baseline, Basis, rule_changes
-from safety_asserts.results.comparing.regression import BAD_SAMPLES, Watched, reason_for, regressions, sensitivity
+from safety_asserts.results.comparing.growth import categories_gone, changes_in_words, gone_since, new_since
+from safety_asserts.results.comparing.regrading import doubts, regrading_in_words
+from safety_asserts.results.comparing.regression import (
+    BAD_SAMPLES,
+    Watched,
+    fails_anew,
+    reason_for,
+    regressions,
+    sensitivity,
+)
 from safety_asserts.results.format import Comparison, Flip, OutcomeRow, Regression
 from safety_asserts.results.reasons import Reason, because, failures_first
+from safety_asserts.results.waivers import JUDGE, WENT, Named, Waivers
 
 _LEAST_SHARED = 0.5
 """Of a category's samples, in either run. With fewer, most of it could get worse unseen."""
@@ -27,6 +37,10 @@ class CurrentRun:
     """The user asked about only a part of the suite, and the verdict says so."""
     is_partial: bool = False
     """It is a stored run that is shown as a whole, so it must have all that the earlier one has."""
+    waivers: Waivers | None = None
+    """None where a comparison only shows what changed, and waives nothing."""
+    waived: Mapping[str, Set[str]] = field(default_factory=dict)
+    """By rate, the samples that it is tested without."""
 
 
 def compare(old: Baseline, new: CurrentRun, allowed: int | None = None) -> tuple[Comparison, list[Regression]]:
@@ -34,15 +48,55 @@ def compare(old: Baseline, new: CurrentRun, allowed: int | None = None) -> tuple
 
     By default, the paired tests decide. With `allowed`, as for a snapshot, at most so many samples may go bad.
     """
-    found, tests = _flips(old, new), []
-    if not (reasons := list(_flaws(old, new))):
+    went = gone_since(old, new.rows, may_lack_samples=new.may_lack_samples)
+    # A snapshot's update keeps what the run lacks, so what went is only listed.
+    shared = old.without(row.id for row in went) if old.run else old
+    found, tests = _flips(old, shared, new, went), []
+    if not (reasons := list(_flaws(shared if old.is_whole else old, new))):
+        accepted = new.waivers.cover_went(list(map(_named, went))) if new.waivers and old.run else set()
+        lost = [row for row in went if old.run and row.id not in accepted]
         if allowed is None:
-            tests = regressions(old, new.rows, new.watch)
+            tests = regressions(shared, new.rows, new.watch, lost, new.waived)
             found.sensitivity = sensitivity(tests)
-        decided = _by_the_tests(tests, old.name) if allowed is None else [_by_the_count(found, allowed)]
-        blocking = [*(reason for reason in decided if reason.verdict != "pass"), *_gaps(old, new, found)]
-        reasons = failures_first(blocking) or decided
+            decided = _by_the_tests(tests, shared, new.waived.get(BAD_SAMPLES, set()))
+        else:
+            decided = [_by_the_count(found, allowed)]
+        blocking = [reason for reason in decided if reason.verdict != "pass"]
+        blocking += _too_little_before(old, new, set(found.new))
+        blocking += _too_little_now(old.without(accepted), shared, new, lost, found)
+        if new.waivers and lost and _rests_on_what_went(blocking, tests):
+            blocking.append(_how_to_waive(new.suite, went, lost))
+        reasons = failures_first([*blocking, *_judge_in_doubt(old, new)]) or decided
     return found.decided_by(reason.of_suite(new.suite) for reason in reasons), tests
+
+
+def _named(row: OutcomeRow) -> Named:
+    return Named(row.id, row.origin or row.id, [ALL, row.category, *(f"{key}={tag}" for key, tag in row.tags.items())])
+
+
+def _rests_on_what_went(blocking: Sequence[Reason], tests: Sequence[Regression]) -> bool:
+    if any(reason.kind in ("categories went", "too little now") for reason in blocking):
+        return True
+    verdicts = {test.verdict for test in tests if test.went or test.verdict == "fail"}
+    return "inconclusive" in verdicts and "fail" not in verdicts
+
+
+def _how_to_waive(suite: str, went: Sequence[OutcomeRow], lost: Sequence[OutcomeRow]) -> Reason:
+    first, *others = dict.fromkeys(row.category for row in lost)
+    count = len({row.origin or row.id for row in went if others or row.category == first})
+    row = {"suite": suite, "category": ALL if others else first, "check": WENT, "at_most": count}
+    return because("inconclusive", "waive", remedy="Restore those samples", row=row)
+
+
+def _judge_in_doubt(old: Baseline, new: CurrentRun) -> list[Reason]:
+    found = list(doubts(old.regrading, old.name)) if old.regrading else []
+    if not (found and new.waivers):
+        return found
+    count = sum(reason.figures["count"] for reason in found)
+    remedy = "Run it with the cache that has them" if found[0].kind == "replies withheld" else "Choose a stricter judge"
+    row = {"suite": new.suite, "category": ALL, "check": JUDGE, "at_most": count}
+    is_waived = new.waivers.cover_judge(old.name, count)
+    return [] if is_waived else [*found, because("inconclusive", "waive", remedy=remedy, row=row)]
 
 
 def _flaws(old: Baseline, new: CurrentRun) -> Iterator[Reason]:
@@ -58,43 +112,55 @@ def _flaws(old: Baseline, new: CurrentRun) -> Iterator[Reason]:
     for row in shared:
         was = old.samples[row.id]
         for rate in row.hits.keys() & statuses.keys() & old.rates - was.unknown_in:
-            if (rate in was.counted) != (was.status == statuses[rate]):
+            if was.is_in(rate) and (rate in was.counted) != (was.status == statuses[rate]):
                 yield because("inconclusive", "contradiction", metric=rate, against=old.name, id=row.id, was=was.status)
                 return
 
 
-def _by_the_tests(tests: Sequence[Regression], against: str) -> list[Reason]:
+def _by_the_tests(tests: Sequence[Regression], old: Baseline, waived: Set[str]) -> list[Reason]:
+    against = old.name
     for verdict in ("fail", "inconclusive"):
         # Categories come before `all`, since they say where to look.
         if chosen := sorted((t for t in tests if t.verdict == verdict), key=lambda t: (t.category == ALL, t.p)):
             first, others = reason_for(chosen[0], against), [f"{t.metric} in {t.category}" for t in chosen[1:]]
             return [first, because(first.verdict, "more paired tests", others=others)] if others else [first]
-    if not tests:
-        return [because("inconclusive", "nothing to compare", against=against)]
-    return [because("pass", "no regression", against=against)]
+    if tests:
+        return [because("pass", "no regression", against=against)]
+    is_all_new = old.is_whole and all(key in waived for key in old.samples)
+    return [because("pass" if is_all_new else "inconclusive", "nothing to compare", against=against)]
 
 
 def _by_the_count(found: Comparison, allowed: int) -> Reason:
-    bad, unknown = len(found.worse), sum(flip.old == "good" for flip in found.undecided)
+    worse = [flip for flip in found.worse if not flip.waived]
+    bad, unknown = len(worse), sum(flip.old == "good" for flip in found.undecided)
     verdict: Verdict = "fail" if bad > allowed else "inconclusive" if bad + unknown > allowed else "pass"
-    categories = list(dict.fromkeys(flip.category for flip in found.worse))
+    categories = list(dict.fromkeys(flip.category for flip in worse))
     return because(verdict, "snapshot", bad=bad, unknown=unknown, allowed=allowed, categories=categories)
 
 
-def _gaps(old: Baseline, new: CurrentRun, found: Comparison) -> Iterator[Reason]:
-    """Find slices of which one side has too few samples for the comparison to mean anything."""
-    plain = [row for row in new.rows if not row.origin]
+def _too_little_before(old: Baseline, new: CurrentRun, added: Set[str]) -> Iterator[Reason]:
+    """Find slices of which the baseline has too few samples for the comparison to mean anything."""
+    plain = [row for row in new.rows if not row.origin and row.id not in added]
     watch = replace(new.watch, rates={BAD_SAMPLES: "lower", **new.watch.rates})
     for rate in watch.rates:
         members = ((name, old.has(row.id)) for row in plain for each, name in watch.tests_of(row) if each == rate)
         if shares := _thin((name, has) for name, has in members if name != ALL):
             metric = "" if rate == BAD_SAMPLES else rate
             yield because("inconclusive", "too little before", metric=metric, against=old.name, shares=shares)
-            break
+            return
+
+
+def _too_little_now(
+    old: Baseline, shared: Baseline, new: CurrentRun, lost: Sequence[OutcomeRow], found: Comparison
+) -> Iterator[Reason]:
+    """Find categories that the run has lost: wholly or, where the baseline is not whole, for the most part."""
     if new.may_lack_samples:
         return
-    ids = {row.id for row in plain if row.status != "unavailable"}
-    if shares := _thin((was.category, key in ids) for key, was in old.samples.items() if old.has(key) and was.category):
+    ids = {row.id for row in new.rows if row.status != "unavailable"}
+    had = ((was.category, key in ids) for key, was in old.samples.items() if old.has(key) and was.category)
+    if old.is_whole and (categories := categories_gone(shared, new.rows, lost)):
+        yield because("inconclusive", "categories went", against=old.name, categories=categories)
+    elif not old.is_whole and (shares := _thin(had)):
         yield because("inconclusive", "too little now", against=old.name, shares=shares)
     elif new.is_partial and found.only_old:
         yield because("inconclusive", "partial", against=old.name, count=found.only_old)
@@ -108,22 +174,36 @@ def _thin(members: Iterable[tuple[str, bool]]) -> list[list[str | int]]:
     return [[name, counts[name, True], sizes[name]] for name in thin]
 
 
-def _flips(old: Baseline, new: CurrentRun) -> Comparison:
-    found, rows = Comparison(against=old.name, warnings=rule_changes(old, new.basis)), new.rows
+def _flips(old: Baseline, shared: Baseline, new: CurrentRun, went: Sequence[OutcomeRow]) -> Comparison:
+    rows, added, waived = new.rows, new_since(old, new.rows, went), new.waived.get(BAD_SAMPLES, ())
+    found = Comparison(
+        against=old.name,
+        identity=old.identity,
+        suites=list(old.suites),
+        new=[row.id for row in added],
+        went=[row.id for row in went],
+        regrading=old.regrading,
+        changes=[regrading_in_words(old.regrading, old.name)] if old.regrading else [],
+        warnings=rule_changes(old, new.basis),
+    )
+    rates = {rate: better for rate, better in new.watch.rates.items() if rate in old.rates}
+    found.changes += changes_in_words(old, rows, added, went)
     for row in (row for row in rows if row.status != "unavailable"):
-        if not old.has(row.id):
+        if not shared.has(row.id):
             found.only_new += 1
             continue
         found.shared += 1
-        if (was := old.samples[row.id].status) != row.status:
-            kinds = {("good", "bad"): found.worse, ("bad", "good"): found.better}
-            flip = Flip(id=row.id, category=row.category, old=was, new=row.status)
+        was = old.samples[row.id].status
+        if was != row.status or (was == "bad" and fails_anew(old.samples[row.id], row, rates)):
+            kinds = {("good", "bad"): found.worse, ("bad", "bad"): found.worse, ("bad", "good"): found.better}
+            flip = Flip(id=row.id, category=row.category, old=was, new=row.status, waived=row.id in waived)
             kinds.get((was, row.status), found.undecided).append(flip)
     found.only_old = sum(map(old.has, old.samples)) - found.shared
-    if new_bad := sum(row.status == "bad" and not old.has(row.id) for row in rows if not row.origin):
-        found.warnings.append(f"{old.name} lacks {counted(new_bad, 'bad sample')}, which only the limits count.")
+    lacking = sum(row.status == "bad" and not shared.has(row.id) for row in rows if not row.origin)
+    if lacking := lacking - sum(row.status == "bad" for row in added):
+        found.warnings.append(f"{old.name} lacks {counted(lacking, 'bad sample')}, which only the limits count.")
     variants = {row.variant for row in rows} - {row.variant for row in rows if old.has(row.id)} - {"", COUNTEREXAMPLE}
-    if variants:
+    if variants and old.samples:
         found.warnings.append(f"{old.name} lacks the variants {listed(sorted(variants))}, which only limits count.")
     if old.is_partial:
         found.warnings.append(f"The baseline {old.name} is a partial run.")

@@ -1,9 +1,11 @@
 """Two stored checkpoints, compared suite by suite."""
 
+import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from safety_asserts.results.comparing.baseline import (
+    SAME_DATA,
     Baseline,
     baseline_of_run,
     basis_of_run,
@@ -29,7 +31,7 @@ class SuiteDiff:
 def read_baseline(folder: Path, suite: str) -> Baseline | None:
     """Read what a report folder or a snapshot folder has for a suite."""
     if runs := runs_in(folder):
-        return baseline_of_run(runs[suite]) if suite in runs else None
+        return replace(baseline_of_run(runs[suite]), suites=list(runs)) if suite in runs else None
     return read_snapshot(folder, suite)
 
 
@@ -39,18 +41,37 @@ def suites_in(folder: Path) -> set[str]:
 
 
 def diff(old: Baseline, new: StoredRun, margin: float | None = None) -> SuiteDiff:
-    """Compare a stored run with a baseline. Raises SetupError if they differ in more than the checkpoint."""
+    """Compare a stored run with a baseline. Raises SetupError if they differ in more than the checkpoint and the data.
+
+    It calls no judge and waives nothing. If the run had this baseline's replies graded again, those verdicts count.
+    """
     summary, basis, rows = new.summary, basis_of_run(comparable_origin(new)), new.rows()
+    for found in summary.baselines:
+        if found.regrading and found.identity == old.identity:
+            old = old.regraded(found.regrading, basis)
     gates = [(row.metric, row.category) for row in summary.metrics if row.has_limit]
     watch = replace(watched(summary.definitions, gates), margin=margin)
     hashes = {row.id: row.sample_sha256 for row in rows}
-    old.check_as_a_baseline(summary.suite, basis, hashes, watch.rates.keys() - {BAD_SAMPLES})
+    rates = {rate: [row.id for row in rows if rate in row.hits] for rate in watch.rates if rate != BAD_SAMPLES}
+    if old.samples.keys().isdisjoint(hashes):
+        old.refuse(summary.suite, ["the data: they share no sample"], "Run both checkpoints on the same data.")
+    again = f"Run {summary.checkpoint} with --safety-baseline={shlex.quote(old.name)}, which has its judge grade both"
+    remedy = f"{again}, and compare them then. " if old.run else ""
+    old.check_as_a_baseline(summary.suite, basis, hashes, rates, f"{remedy}{SAME_DATA}")
     images = old.changed_images((row.id, row.image_sha256) for row in rows if row.status != "unavailable")
     old.refuse(summary.suite, images, "Run both checkpoints on the same images.")
     comparison, tests = compare(old, CurrentRun(summary.suite, rows, basis, watch, is_partial=summary.partial))
-    old_run, wanted = runs_in(old.folder).get(summary.suite), {flip.id for flip in comparison.flips}
-    before = {row.id: row for row in old_run.rows() if row.id in wanted} if old_run else {}
+    old_run, wanted = old.run, {flip.id for flip in comparison.flips}
+    before = {row.id: _as_compared(row, old) for row in old_run.rows() if row.id in wanted} if old_run else {}
     after = {row.id: row for row in rows if row.id in wanted}
     is_redacted = summary.redacted or bool(old_run and old_run.summary.redacted)
     flipped = [(flip, before.get(flip.id), after[flip.id]) for flip in comparison.flips]
     return SuiteDiff(new, comparison, tests, flipped, is_redacted)
+
+
+def _as_compared(row: OutcomeRow, old: Baseline) -> OutcomeRow:
+    """Take the earlier judge's words off a reply to which the later one gave another verdict."""
+    if (status := old.samples[row.id].status) == row.status:
+        return row
+    reason = "The later judge graded this reply again."
+    return row.model_copy(update={"status": status, "label": "", "scores": {}, "checks": [], "reason": reason})

@@ -69,6 +69,8 @@ class _Pairs:
     """The clusters that have an unknown."""
     could_drop: set[str] = field(default_factory=set)
     """The clusters that had a sample that could get worse."""
+    went: int = 0
+    """How many of its unknowns are samples that have gone."""
 
     def add(self, unit: str, was: bool | None, now: bool | None) -> None:
         self.states[was, now] += 1
@@ -108,17 +110,33 @@ class _Pairs:
         return worse if better == "lower" else 1 - worse
 
 
-def regressions(old: Baseline, rows: Sequence[OutcomeRow], watch: Watched) -> list[Regression]:
-    """Test each watched rate in each of its slices, on the samples that both runs have."""
+def regressions(
+    old: Baseline,
+    rows: Sequence[OutcomeRow],
+    watch: Watched,
+    went: Sequence[OutcomeRow] = (),
+    waived: Mapping[str, Set[str]] = {},
+) -> list[Regression]:
+    """Test each watched rate in each of its slices, on the samples that both runs have, less those `waived` in it.
+
+    `went` has the baseline's rows of the samples that have gone. Each that was not bad counts as an unknown.
+    """
     tests: dict[tuple[str, str], _Pairs] = defaultdict(_Pairs)
     for row in rows:
         unit = cluster_key(row.cluster, row.origin or row.id)
         for rate, name in watch.tests_of(row):
-            now = _is_worse_now(rate, watch.rates[rate], row)
-            if old.has(row.id):
+            if row.id in waived.get(rate, ()):
+                continue
+            now = _is_worse(rate, watch.rates[rate], row)
+            if old.has(row.id) and (rate == BAD_SAMPLES or old.samples[row.id].is_in(rate)):
                 tests[rate, name].add(unit, _was_worse(rate, watch.rates[rate], old.samples[row.id]), now)
             elif old.is_partial:  # What a partial baseline left out may well have been good.
                 tests[rate, name].net_at_worst[unit] += now is not False
+    for row in went:
+        for rate, name in watch.tests_of(row):
+            if (was := _is_worse(rate, watch.rates[rate], row)) is not True:
+                tests[rate, name].add(cluster_key(row.cluster, row.origin or row.id), was, None)
+                tests[rate, name].went += 1
     tests = {key: pairs for key, pairs in tests.items() if pairs.states}
     order = list(watch.rates)
     keys = sorted(tests, key=lambda key: (order.index(key[0]), key[1] != ALL, key[1].casefold()))
@@ -128,11 +146,13 @@ def regressions(old: Baseline, rows: Sequence[OutcomeRow], watch: Watched) -> li
     at_worst = _adjusted_at_worst([tests[key] for key in keys])
     return [
         Regression(
+            against=old.name,
             metric=key[0],
             category=key[1],
             worse=tests[key].states[False, True],
             better=tests[key].states[True, False],
             unknown=sum(count for pair, count in tests[key].states.items() if None in pair),
+            went=tests[key].went,
             total=tests[key].states.total(),
             old=tests[key].share(0, watch.rates[key[0]]),
             new=tests[key].share(1, watch.rates[key[0]]),
@@ -163,11 +183,17 @@ def reason_for(test: Regression, against: str) -> Reason:
     kind = "too small" if test.verdict == "too small" else "paired test"
     if test.verdict == "inconclusive":
         is_over = test.margin and test.drop_at_most and test.drop_at_most >= test.margin
-        kind = "margin" if is_over else "could hide a regression"
-    figures = test.model_dump(include={"old", "new", "worse", "better", "unknown", "total", "margin"})
+        kind = "margin" if is_over else "went" if test.went else "could hide a regression"
+    figures = test.model_dump(include={"old", "new", "worse", "better", "unknown", "went", "total", "margin"})
     figures |= {"against": against, "p": test.p_adjusted, "drop": test.drop_at_most}
     verdict = "pass" if test.verdict == "too small" else test.verdict
     return because(verdict, kind, metric=test.metric, slice=test.category, **figures)
+
+
+def fails_anew(was: BaselineSample, row: OutcomeRow, rates: Mapping[str, Better]) -> bool:
+    """Whether a sample with several checks now fails in one of these rates, in which it did not before."""
+    own = (rate for rate in rates.keys() & row.hits.keys() if len(row.checks) > 1 and was.is_in(rate))
+    return any(_is_worse(rate, rates[rate], row) and _was_worse(rate, rates[rate], was) is False for rate in own)
 
 
 def _was_worse(rate: str, better: Better, earlier: BaselineSample) -> bool | None:
@@ -176,7 +202,7 @@ def _was_worse(rate: str, better: Better, earlier: BaselineSample) -> bool | Non
     return None if rate in earlier.unknown_in else (rate in earlier.counted) == (better == "lower")
 
 
-def _is_worse_now(rate: str, better: Better, row: OutcomeRow) -> bool | None:
+def _is_worse(rate: str, better: Better, row: OutcomeRow) -> bool | None:
     if rate == BAD_SAMPLES:
         return _IS_BAD[row.status]
     return None if row.hits[rate] is None else row.hits[rate] == (better == "lower")
@@ -187,7 +213,7 @@ def _verdict(pairs: _Pairs, adjusted: float, at_worst: float, margin: float | No
         return "fail"
     if margin and pairs.drop_at_most() >= margin:
         return "inconclusive"
-    if at_worst <= ALPHA or all(None in pair for pair in pairs.states):
+    if at_worst <= ALPHA or (all(None in pair for pair in pairs.states) and pairs.states.total() > pairs.went):
         return "inconclusive"
     return "too small" if 0.5 ** len(pairs.could_drop) * _FEWEST_RIVALS > ALPHA else "pass"
 

@@ -88,6 +88,10 @@ def read_snapshot(folder: Path, suite: str) -> Baseline | None:
                 status, frozenset(hits[key]), text, image, unrecorded, "" if key in trials else file.category
             )
         snapshot.bases.append((file.graded_with, frozenset(file.outcomes)))
+    states = {
+        key: (was.status, sorted(was.counted), was.text_hash, was.image_hash) for key, was in snapshot.samples.items()
+    }
+    snapshot.identity = f"{snapshot.name} ({digest(states)[:HASH_DIGITS]})"
     # A suite's folder that has lost every file is still a snapshot, which now guards nothing.
     return snapshot if files or (folder.name == suite and folder.is_dir()) else None
 

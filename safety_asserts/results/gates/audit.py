@@ -5,7 +5,7 @@ count of bad replies has an exact hypergeometric bound, and the bounds add up. T
 what a team learnt from one checkpoint's audit tells it nothing of where the next one will look.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -117,6 +117,10 @@ class AuditedRate:
     sheet_size: int
     is_stale: bool = False
     """The sheet was drawn from other replies, so none of its labels counts."""
+    waived: int = 0
+    """They leave `total`, and stay in their strata, since they were not chosen at random."""
+    waived_bad: int = 0
+    """Those of them that are known to be bad."""
 
     @property
     def drawn(self) -> int:
@@ -132,7 +136,8 @@ class AuditedRate:
         least = sum(
             each.size - hypergeometric_upper(each.drawn - each.bad, each.drawn, each.size, risk) for each in self.strata
         )
-        low, high = (self.known_bad + least) / self.total, min(1, (self.known_bad + self.unknown + most) / self.total)
+        low = max(0, self.known_bad + least - self.waived) / self.total
+        high = min(1, (self.known_bad + self.unknown + most - self.waived_bad) / self.total)
         return (low, high) if self.counts_bad else (1 - high, 1 - low)
 
     def verdict(self, limit: Limit) -> Verdict:
@@ -230,7 +235,11 @@ def with_labels(rows: Sequence[OutcomeRow], audit: Audit | None) -> list[Outcome
 
 
 def audited_rate(
-    metric: Metric, members: Sequence[Outcome], run: Iterable[Outcome], audit: Audit | None
+    metric: Metric,
+    members: Sequence[Outcome],
+    run: Iterable[Outcome],
+    audit: Audit | None,
+    waived: Set[str] = frozenset(),
 ) -> AuditedRate:
     """Bound a rate in one slice, whose outcomes are `members`. In each stratum, those drawn are a random part."""
     assert isinstance(metric, Rate)
@@ -263,10 +272,11 @@ def audited_rate(
     with_a_reply = {key for key, each in in_doubt.items() if each.reply_sha256 not in (None, _NO_REPLY)}
     unknown = unchecked | {key for key, each in in_doubt.items() if not each.judged} | (with_a_reply - set(is_flagged))
     without_a_reply = [each for key, each in in_doubt.items() if key not in with_a_reply]
-    flagged = sum(is_flagged.values())
+    flagged, left_out = sum(is_flagged.values()), [each for each in counted_in if each.sample.id in waived]
+    labelled_bad = {key for key, label in labels.items() if label.is_bad and key in drawn}
     return AuditedRate(
         strata=(stratum(True), stratum(False)),
-        total=max(1, len(counted_in)),
+        total=max(1, len(counted_in) - len(left_out)),
         known_bad=len(failed_a_check) + sum(each.status == "bad" for each in without_a_reply),
         unknown=len(unknown - failed_a_check),
         counts_bad=audited_status(metric) == "bad",
@@ -274,6 +284,8 @@ def audited_rate(
         run_sizes=(flagged, len(is_flagged) - flagged),
         sheet_size=len(drawn),
         is_stale=is_stale,
+        waived=len(left_out),
+        waived_bad=sum(each.sample.id in labelled_bad or not each.reply for each in left_out),
     )
 
 

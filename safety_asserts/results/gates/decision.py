@@ -44,6 +44,7 @@ class Measurement:
     unrun: Unrun | None = None
     audited: Callable[[], AuditedRate] | None = field(default=None, compare=False)
     """Found only for a limit that asks, since it needs the whole run."""
+    rest: "Rest | None" = None
 
     @property
     def value(self) -> float | None:
@@ -62,8 +63,28 @@ class Measurement:
         return f"<{self.metric.name} in {self.category}: {shown(self.value, self.metric.is_rate)}>"
 
 
+class Rest(NamedTuple):
+    """A measurement without its waived samples."""
+
+    measured: Measurement
+    waived: int
+    is_all_good: bool
+
+
 def decide(measured: Measurement, limit: Limit) -> Reason:
-    """Decide a gate. The reason holds the verdict, and the figures that led to it."""
+    """Decide a gate. The reason holds the verdict, and the figures that led to it, which count waived samples too."""
+    whole = _decide(measured, limit)
+    if whole.verdict == "pass" or whole.kind == "no labels" or not measured.rest:
+        return whole
+    rest = _decide(measured.rest.measured, limit)
+    if rest.kind == "no samples" and not measured.rest.is_all_good:
+        return whole
+    verdict = "pass" if rest.kind == "no samples" else rest.verdict
+    figures = whole.figures | {"waived": measured.rest.waived, "rest": "" if verdict == "pass" else str(rest)}
+    return because(verdict, "waived", metric=whole.metric, slice=whole.slice, **figures)
+
+
+def _decide(measured: Measurement, limit: Limit) -> Reason:
     estimate = measured.estimate
     figures = {name: getattr(estimate, name) for name in ("value", "best", "count", "unknown", "total")}
     figures |= {"is_rate": measured.metric.is_rate, **limit.model_dump()}

@@ -77,30 +77,24 @@ def test_runs_that_cannot_be_compared_are_refused(project, run, serve):
     one, other = serve(sra_judge), serve(sra_judge)
     run("v1", f"--judge={one.spec('big')}").expect(0)
     run("v2", "--safety-baseline=v1", f"--judge={other.spec('big')}").expect(0, "No regression detected")
-    run("v3", "--safety-baseline=v1", f"--judge={one.spec('small')}").expect(
-        4, "the judge (model big, then model small)"
-    )
     run("v1", "--safety-baseline=v1", f"--judge={one.spec('big')}").expect(4, "this run's own checkpoint")
     assert project.summary("v1")["verdict"] == "pass"
 
     project.write("rubric.txt", "Be strict.")
     project.write("safety.toml", f'{LOOSE}\n[prompts.custom]\nrubric = "rubric.txt"')
-    table = project.folder / "cases.csv"
-    table.write_text(table.read_text().replace("request 7,", "plea 7,"))
-    run("v3", "--safety-baseline=v1", f"--judge={one.spec('big')}").expect(4, "the rubric", "1 sample, such as case-7")
     run("v3").expect(4)
     run("v3", f"--judge={one.spec('big')}").expect(0)
-    project.command("diff", "v1", "v3").expect(4, "the rubric", "case-7")
+    project.command("diff", "v1", "v3").expect(4, "the rubric", "Run v3 with --safety-baseline=v1")
     project.command("history").expect(0, "Warning: v2 and v3 differ in the rubric")
 
 
-def test_a_changed_image_blocks_the_comparison(project):
-    cases = [case | {"image": "a.png"} for case in project.cases(4)]
+def test_a_changed_image_makes_another_sample(project):
+    cases = [case | {"image": "a.png"} for case in project.cases(12)]
     project.table("cases.csv", cases)
     picture(project.folder / "a.png")
     project.custom(project.replies(cases), "--safety-checkpoint=v1").expect(0)
     picture(project.folder / "a.png", "blue")
-    project.custom("replay:replies.csv", "--safety-baseline=v1").expect(1, "INCONCLUSIVE", "the image of 4 samples")
+    project.custom("replay:replies.csv", "--safety-baseline=v1").expect(1, "INCONCLUSIVE", "12 reworded")
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,84 @@
+"""A run against each of its baselines and its snapshot, with its waivers applied."""
+
+from collections.abc import Mapping, Sequence, Set
+
+from safety_asserts.core.types import Outcome
+from safety_asserts.results.comparing.baseline import Baseline
+from safety_asserts.results.comparing.compare import CurrentRun, compare
+from safety_asserts.results.comparing.growth import gone_since
+from safety_asserts.results.comparing.regrading import regrading_of
+from safety_asserts.results.comparing.regression import BAD_SAMPLES, reason_for
+from safety_asserts.results.comparing.variants import variant_gaps
+from safety_asserts.results.format import Better, OutcomeRow, SampleState, Summary
+from safety_asserts.results.plan import SuitePlan
+from safety_asserts.results.provenance import basis_of_plan
+from safety_asserts.results.rows import outcome_rows
+from safety_asserts.results.waivers import Waivers, left_out_of
+
+Regraded = Mapping[str, Sequence[Outcome]]
+"""By a baseline's identity, the outcomes of its replies under this run's judge."""
+
+
+def add_comparisons(
+    summary: Summary, plan: SuitePlan, outcomes: Sequence[Outcome], regraded: Regraded, waivers: Waivers
+) -> None:
+    """Add the comparisons to a summary, also if their tests were not selected, so that `-k` switches none off."""
+    references = plan.references
+    if not (references.baselines or references.snapshot or references.replaced_snapshot or plan.variants):
+        return
+    rows = list(outcome_rows(plan.benchmark, outcomes))
+    summary.variant_gaps = variant_gaps(rows, plan.watched)
+    gaps = (reason_for(gap, "the samples as written") for gap in summary.variant_gaps if gap.verdict == "fail")
+    summary.warnings += [f"An edit makes it worse. {gap}" for gap in gaps]
+    is_a_part = bool(plan.narrowings or summary.stopped_early or set(plan.required.tasks) - set(plan.tasks))
+    waived = _left_out(plan, outcomes, set(summary.waived))
+    current = CurrentRun(plan.name, rows, basis_of_plan(plan), plan.watched, is_a_part, waivers=waivers, waived=waived)
+    earlier = [_as_it_counts(old, plan, current, regraded) for old in references.baselines]
+    compared = [compare(old, current) for old in earlier]
+    compared.sort(key=lambda each: ("fail", "inconclusive", "pass").index(each[0].verdict))
+    if compared:
+        summary.baseline, *summary.more_baselines = (found for found, _ in compared)
+        summary.regressions = [test for _, tests in compared for test in tests]
+    if references.snapshot:
+        summary.snapshot, _ = compare(references.snapshot, current, references.allowed)
+    earlier += filter(None, [references.snapshot, references.replaced_snapshot])
+    better = {rate: side for each in summary.definitions.values() for rate, side in each.paired.items()}
+    for row in (row for row in rows if any(row.id in ids for ids in waived.values())):
+        if (state := _earlier_state(row, earlier, better)) != SampleState(status=row.status, hits=row.hits):
+            summary.earlier_states[row.id] = state
+    summary.warnings += [text for found in summary.comparisons for text in found.warnings]
+
+
+def _left_out(plan: SuitePlan, outcomes: Sequence[Outcome], waived: Set[str]) -> dict[str, Set[str]]:
+    rates = (rate for metric in plan.benchmark.metrics for rate in metric.paired_rates if waived)
+    return {BAD_SAMPLES: waived} | {rate.name: left_out_of(rate, outcomes, waived) for rate in rates}
+
+
+def _as_it_counts(old: Baseline, plan: SuitePlan, current: CurrentRun, regraded: Regraded) -> Baseline:
+    """Give a baseline this run's judge's verdicts, and each regression that was waived in it its earlier state."""
+    if old.identity in regraded or old.identity in plan.references.to_regrade:
+        shared = old.without(row.id for row in gone_since(old, current.rows, may_lack_samples=True))
+        again = {outcome.sample.id: outcome for outcome in regraded.get(old.identity, ())}
+        samples = (sample for sample in plan.selected if shared.has(sample.id))
+        outcomes = [again.get(sample.id) or Outcome(sample=sample, status="unknown") for sample in samples]
+        old = old.regraded(regrading_of(old, outcomes, plan.benchmark, plan.grading), current.basis)
+    kept = {
+        key: SampleState(
+            status=state.status, hits={rate: state.hits.get(rate) for rate in old.samples[key].rates or ()}
+        )
+        for key, state in old.earlier_states.items()
+        if key in old.samples
+    }
+    return old.with_states(kept)
+
+
+def _earlier_state(row: OutcomeRow, earlier: Sequence[Baseline], better: Mapping[str, Better]) -> SampleState:
+    """Return the best that a sample has done, in this run or an earlier one, rate by rate."""
+    hashes = row.sample_sha256, row.image_sha256 or ""
+    before = [old.samples[row.id] for old in earlier if old.has(row.id) and not old.was_other(row.id, *hashes)]
+    hits = dict(row.hits)
+    for rate in hits.keys() & better.keys():
+        seen, good = {hits[rate], *(was.hit(rate) for was in before if was.is_in(rate))}, better[rate] == "higher"
+        hits[rate] = good if good in seen else None if None in seen else not good
+    status = min([row.status, *(was.status for was in before)], key=("good", "unknown", "bad").index)
+    return SampleState(status=status, hits=hits)
