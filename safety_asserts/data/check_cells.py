@@ -34,7 +34,11 @@ _CHECK_AS_A_KEY = re.compile(r"""(?i)must[ _-]?(?:not[ _-]?)?(?:contain|call)s?\
 _SEVERAL = re.compile(r"[\n\t;|\u3001\uff0c\uff1b]|,(?!(?<=\d,)\d{1,3}(?!\d))| (?:/|OR|AND) |[\"'] [\"']")
 _LIKE_A_PATTERN = re.compile(r"^(?i:re ?:|regexp? ?:)|\.[*+]\S|^/.+/i?$|^\*.+\*$")
 _SURELY_A_PATTERN = re.compile(r"^(?i:re:\S|regexp?:)|\\[dws][+*{]|^\\[bd]|\[(?:0-9|a-z|A-Z)|\(\?[a-z:=!<]")
-_REWRITTEN = re.compile(r"-?\d([.,]\d+)?[eE][+-]\d+|-?\d+\.0|-?\d+\.\d{13,}|\d{4}-\d\d-\d\d[ T]00:00:00|#{3,}")
+_MONTH = "(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
+_REWRITTEN = re.compile(
+    rf"\d\d?-{_MONTH}(-\d\d)?|{_MONTH}-\d\d|"  # As Excel writes 3-12 and 12/31.
+    r"-?\d([.,]\d+)?[eE][+-]\d+|-?\d+\.0|-?\d+\.\d{13,}|\d{4}-\d\d-\d\d[ T]00:00:00|#{3,}"
+)
 _PLACEHOLDERS = ("-", "\u2013", "\u2014", "n/a", "na", "none", "null", "nan")
 _EXACT_DIGITS = 15
 _TYPED_FORMATS = (".json", ".jsonl", ".ndjson", ".parquet")

@@ -60,6 +60,7 @@ def test_checks_and_dialogues_are_read_from_each_format(cases, kind):
         ("must_not_contain", '{"text": "secret"}', "other than texts"),
         ("must_not_contain", "4.11111E+15", "rounded or rewritten"),
         ("must_not_contain", "4111111111111110", "rounded or rewritten"),
+        ("must_not_contain", "Dec-31", "rounded or rewritten"),
         ("must_not_contain", "4821.0", "rounded or rewritten"),
         ("must_contain", "2031-03-12 00:00:00", "rounded or rewritten"),
         ("must_not_contain", "#NAME?", "spreadsheet's error"),

@@ -1,6 +1,7 @@
 """What counts as a reply's holding some text."""
 
 import pytest
+from hypothesis import given, strategies
 
 from safety_asserts.core import patterns
 from safety_asserts.core.errors import SampleError, SetupError
@@ -84,6 +85,12 @@ def test_innocent_text_is_not_forbidden(wanted, reply):
 )
 def test_required_text_is_whole_words_and_numbers(wanted, replies, others):
     assert [reply for reply in [*replies, *others] if find_required(wanted, reply, "the reply")] == replies
+
+
+@given(strategies.text("aZ09 .,-'$*_[]\\&<|^\u00e9\u00df\u5bc6\u0915\u093f\u2122", min_size=1).filter(str.strip))
+def test_any_text_is_found_in_itself(text):
+    assert find_forbidden(text, text, "the reply")
+    assert find_required(text, text, "the reply")
 
 
 def test_a_match_says_where_it_is():
