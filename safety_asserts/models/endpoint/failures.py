@@ -165,6 +165,7 @@ def _layers(value: object, depth: int) -> Iterator[dict[str, Any]]:
     """Yield an error and those inside it. Gemini sends a list, and gateways send their upstream's JSON as text."""
     value = parsed(value) if isinstance(value, str) else value
     for each in value if isinstance(value, list) else [value]:
+        each = member(each, "azure_error") or each  # Beside Azure's own error, LiteLLM puts a code that it guessed.
         if isinstance(each, dict) and depth:
             yield each
             for key in (*_WRAPPERS, *_DETAILS):
