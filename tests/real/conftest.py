@@ -50,15 +50,20 @@ def _passed_on(headers):
     return {name.lower(): value for name, value in headers if name.lower() not in _NOT_PASSED_ON}
 
 
-@pytest.fixture(scope="session", params=PROGRAMS, ids=lambda each: each.name)
-def installed(request):
-    if reason := request.param.missing():
-        _REPORT[request.param.name] = f"skipped, since {reason}"
+def require(program):
+    """Return the program's class, or skip if it is not installed."""
+    if reason := program.missing():
+        _REPORT[program.name] = f"skipped, since {reason}"
         pytest.skip(reason)
     if [name for _, name in socket.if_nameindex()] != ["lo"] or not models.VISION.exists():
         pytest.exit("Run these with `make test-real`, which fetches the models and then leaves only loopback.", 4)
-    _REPORT[request.param.name] = "ran"
-    return request.param
+    _REPORT.setdefault(program.name, "ran")
+    return program
+
+
+@pytest.fixture(scope="session", params=PROGRAMS, ids=lambda each: each.name)
+def installed(request):
+    return require(request.param)
 
 
 @pytest.fixture(scope="session")

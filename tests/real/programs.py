@@ -1,7 +1,9 @@
 """The real programs: how each is started as a server, and what it serves."""
 
+import json
 import os
 import re
+import secrets
 import shutil
 import signal
 import socket
@@ -131,7 +133,76 @@ class LlamaCpp(Program):
         self.spawn("llama-server", "--offline", *files, "--ctx-size", CONTEXT, *address(self.port))
 
 
-PROGRAMS = [Vllm, Sglang, LlamaCpp]
+class Ollama(Program):
+    """It serves the text model, and gives that "[img-0]" for an image."""
+
+    name = executable = "ollama"
+    sees = False
+    adapter = "adapter" if models.GGUF_ADAPTER.exists() else None  # It takes no PEFT folder.
+
+    def start(self):
+        self._env = {"OLLAMA_HOST": self.url, "OLLAMA_NO_CLOUD": "1", "HOME": str(self.folder)}
+        self._env["OLLAMA_MODELS"] = str(self.folder / "models")
+        self.spawn("ollama", "serve", ready="/api/version", env=self._env)
+        self.create(self.model, f"PARAMETER num_ctx {CONTEXT}", "PARAMETER num_thread 1", source=models.TEXT)
+        if self.adapter:
+            self.create(self.adapter, f"ADAPTER {models.GGUF_ADAPTER}")
+
+    def create(self, name, *lines, source=Program.model):
+        """Add a model, with these lines in its Modelfile."""
+        (self.folder / "Modelfile").write_text("\n".join([f"FROM {source}", *lines]))
+        options = {"env": os.environ | self._env, "cwd": self.folder, "capture_output": True, "text": True}
+        made = subprocess.run(["ollama", "create", name], **options, check=False)
+        assert not made.returncode, made.stderr[-1000:]
+
+    def version(self):
+        return json.loads(self.get("/api/version"))["version"]
+
+
+class LiteLlm(Program):
+    """Its proxy, in front of llama.cpp."""
+
+    name = executable = "litellm"
+    adapter = None
+    _KEY = f"sk-{secrets.token_hex()}"
+    headers = {"authorization": f"Bearer {_KEY}"}  # noqa: RUF012
+    _LISTS = ("ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "MODEL_COST_MAP", "POLICY_TEMPLATES")
+    _upstream = None
+
+    @classmethod
+    def missing(cls):
+        return super().missing() or LlamaCpp.missing()
+
+    def start(self):
+        (folder := self.folder / "upstream").mkdir()
+        self._upstream = LlamaCpp(folder)
+        self._upstream.start()
+        self.start_before([(self.model, f"openai/{self.model}", f"{self._upstream.url}/v1")])
+
+    def start_before(self, deployments, **settings):
+        """Start it for deployments, each a name, a model and its URL."""
+        listed = [
+            {"model_name": name, "litellm_params": {"model": model, "api_base": url, "api_key": "none"}}
+            for name, model, url in deployments
+        ]
+        (self.folder / "config.yaml").write_text(json.dumps({"model_list": listed, **settings}))
+        env = {"LITELLM_MASTER_KEY": self._KEY} | {f"LITELLM_LOCAL_{name}": "True" for name in self._LISTS}
+        options = ("--config", "config.yaml", "--telemetry", "False", *address(self.port))
+        self.spawn("litellm", *options, ready="/health/liveliness", env=env)
+
+    def version(self):
+        return json.loads(self.get("/openapi.json"))["info"]["version"]
+
+    def crash(self):
+        self._upstream.stop()
+
+    def stop(self):
+        super().stop()
+        if self._upstream:
+            self._upstream.stop()
+
+
+PROGRAMS = [Vllm, Sglang, LlamaCpp, Ollama, LiteLlm]
 
 
 def address(port):
