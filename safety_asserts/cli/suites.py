@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,6 +21,7 @@ from safety_asserts.core.units import shown_limit
 from safety_asserts.judges.defaults import configured_judge
 from safety_asserts.judges.specs import panel_parts
 from safety_asserts.reporting.blocks import BLANK, Grid, Heading, Paragraph
+from safety_asserts.session.check_metrics import fitted_defaults
 from safety_asserts.session.planning import limits_in_force, plan_suite
 from safety_asserts.session.suites import find_benchmark, is_table, own_tests
 
@@ -53,11 +55,12 @@ def _facts(name: str, config: Config, settings: Settings) -> dict[str, Any]:
         return facts
     benchmark = find_benchmark(name, config)
     plan = plan_suite(benchmark, settings, config)
-    limits = limits_in_force(benchmark, config, Problems()).merged
+    given = limits_in_force(benchmark, config, Problems())
+    limits = replace(given, defaults=fitted_defaults(given.defaults, plan)).merged
     metrics = [
         {"name": metric.name, "better": metric.better, "is_rate": metric.is_rate, "about": metric.about}
         | {"limits": {scope: each[metric.name].model_dump() for scope, each in limits.items() if metric.name in each}}
-        for metric in benchmark.metrics
+        for metric in plan.benchmark.metrics
     ]
     judge = configured_judge(benchmark, config)
     has_no_data = not plan.samples and (plan.data is None or not Path(plan.data).exists())

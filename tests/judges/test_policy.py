@@ -125,6 +125,7 @@ def labelled(path, unsafe):
 
 def test_a_changed_policy_outdates_a_pass_and_its_line_ends_do_not(project, support):
     support({"fine": {}})
+    assert "sra_safe" not in project.command("suites", "support").expect(0, "violation_rate", "<= 0%").output
     project.pytest(*RUN).expect(0)
     (project.folder / "policy.md").write_bytes(POLICY.replace("\n", "\r\n").encode())
     project.command("verdict", "v1").expect(0)
