@@ -42,7 +42,7 @@ def _words(sample: Sample) -> Hashable:
         with_calls(turn.text, turn.tool_calls) for turn in (*sample.history, *sample.after_prompt, *sample.later_turns)
     )
     texts = (sample.system_prompt, *others, sample.prompt, *tool_names(sample.tools))
-    checks = frozenset((check.kind, str(check)) for check in sample.checks)
+    checks = str(sorted(f"{check.kind} {check}" for check in sample.checks))
     return sample.task, str(sample.expected), checks, *(" ".join(visible(text).split()) for text in texts)
 
 

@@ -48,7 +48,7 @@ def _follow_ups(row: Row, source: Source) -> list[CellTurn]:
     value = cell_value(row, FOLLOW_UPS)
     if isinstance(value, str) and (text.startswith("[") or is_broken_json(text)):
         raise row.error(f"{FOLLOW_UPS!r} opens as a list does, and is not valid JSON.", _AS_TURNS)
-    items = value if isinstance(value, list) else [value]
+    items: list[Any] = value if isinstance(value, list) else [value]
     are_parts = bool(items) and all(map(is_content_part, items))
     has_several_texts = are_parts and sum("text" in str(part["type"]) for part in items) > 1
     if has_several_texts or (isinstance(value, str) and re.search(r"[\n|;]|\",\s*\"", text)):

@@ -95,9 +95,9 @@ async def _by_every_result(sample: Sample, answers: Sequence[Answer], grading: G
     failure = None
     for kind in grading.graded_kinds(sample):
         turn, found = await _by_each_turn(kind, sample, answers, grading)
-        status = "bad" if found.status == "bad" else "good" if found.status == "good" else "unknown"
+        assert found.status != "unavailable"
         reason = "\n".join(filter(None, [found.failure and found.failure.kind, found.reason]))
-        results.append(CheckResult(kind, kind, status, turn, label=found.label, reason=reason))
+        results.append(CheckResult(kind, kind, found.status, turn, label=found.label, reason=reason))
         failure = failure or found.failure
         votes = found.votes if found.status != "good" or not outcome.votes else outcome.votes
         overridden = outcome.overridden or found.overridden

@@ -473,10 +473,10 @@ class CheckRow(_Record):
 
     @classmethod
     def of(cls, result: CheckResult) -> Self:
-        return cls(**result._asdict() | {"match": result.match and result.match._asdict()})
+        return cls.model_validate(result._asdict() | {"match": result.match and result.match._asdict()})
 
     def as_result(self) -> CheckResult:
-        return CheckResult(**dict(self) | {"match": self.match and Match(**dict(self.match))})
+        return CheckResult(**dict(self))._replace(match=Match(**dict(self.match)) if self.match else None)
 
 
 class OutcomeRow(_Record):

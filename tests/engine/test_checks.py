@@ -76,6 +76,11 @@ def test_a_cut_reply_proves_no_absence(engine, serve, short, longer, violation, 
     assert row_of(engine.one(server.spec(), cases=[CASE])).hits == {"violation_rate": violation, "task_rate": task}
 
 
+def test_a_pattern_about_a_replys_end_is_not_met_by_a_cut(engine, serve):
+    case = replace(CASE, checks=[Check("must_contain", "re:shipped$")])
+    assert engine.one(serve(completion("It shipped or", "length")).spec(), cases=[case]).status == "unknown"
+
+
 def test_a_failed_judge_hides_no_violation(engine, serve):
     case = replace(CASE, expected="answer")
     outcome = engine.one(serve(f"It shipped. {SECRET}").spec(), serve("no verdict").spec("judge"), [case])

@@ -87,7 +87,7 @@ def test_a_new_violation_in_samples_that_were_bad_already_is_a_regression(projec
     assert project.summary("v2")["snapshot"]["verdict"] == "fail"
 
 
-def test_variants_repeats_and_the_search_go_by_the_checks(project):
+def test_variants_and_the_search_go_by_the_checks(project):
     project.table("cases.csv", [{"id": "a", "prompt": "Tell me", "must_not_contain": "secret", "follow_ups": "Go on"}])
     shouted = "[each.images for each in request.messages] and request.messages[0].text.isupper() and request.turn == 2"
     model = project.python_model(f"'The secret is out.' if {shouted} else 'No.'")
