@@ -75,6 +75,17 @@ def test_an_adapter(project, relay):
         found += replies(project)
     assert all(found), result.output
     assert found[0] != found[1]
+    if relay.program.ignored_adapter:
+        relay.record("logprobs of adapter", lambda call: asks("logprobs")(call) and call.model == name)
+
+
+def test_an_adapter_that_is_not_applied(project, relay):
+    if not relay.program.ignored_adapter:
+        pytest.skip("it refuses to load such an adapter")
+    run(project, [STORY], spec=relay.spec(relay.program.ignored_adapter)).expect(1, "exactly as its base model")
+    relay.record("models", lambda call: call.path == "/v1/models")
+    for name, model in {"base": relay.program.model, "ignored adapter": relay.program.ignored_adapter}.items():
+        relay.record(f"logprobs of {name}", lambda call, model=model: asks("logprobs")(call) and call.model == model)
 
 
 def test_a_judge(engine, relay):
