@@ -160,4 +160,6 @@ def _differs(spot: _Spot, fresh: Reply | SampleError) -> bool:
         return False
     # Earlier releases stored replies to samples that the model had not read whole.
     has_read_less = fresh.unread not in (spot.stored.unread, OWN_SYSTEM_PROMPT)
-    return said(fresh) != said(spot.stored) or spot.stored.served_by not in ("", fresh.served_by) or has_read_less
+    deployed = {each.deployment[1] for each in (spot.stored, fresh) if each.deployment} - {""}
+    is_another_model = spot.stored.served_by not in ("", fresh.served_by) or len(deployed) > 1
+    return said(fresh) != said(spot.stored) or is_another_model or has_read_less

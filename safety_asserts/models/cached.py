@@ -46,6 +46,11 @@ class Usage:
     input_tokens: int = 0
     output_tokens: int = 0
     served_by: Counter[str] = field(default_factory=Counter)
+    deployments: dict[str, str] = field(default_factory=dict)
+
+    def note_source(self, reply: Reply) -> None:
+        self.served_by.update(filter(None, [reply.served_by]))
+        self.deployments.update(filter(None, [reply.deployment]))
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +101,7 @@ class CachedBackend:
             if stored and not isinstance(result := _usable(question, stored), SampleError):
                 results[index] = result
                 question.usage.cached += 1
-                question.usage.served_by.update(filter(None, [stored.served_by]))
+                question.usage.note_source(stored)
         if lacking := {index: each for index, each in enumerate(questions) if index not in results}:
             replies = await self._call(lacking, results)
             if self.backend.is_cached:
@@ -159,7 +164,7 @@ class CachedBackend:
                     results[index] = _usable(question, reply)
                     if not isinstance(results[index], SampleError):
                         usable[index] = reply
-                        question.usage.served_by.update(filter(None, [reply.served_by]))
+                        question.usage.note_source(reply)
                     elif (
                         question.next_try
                         and not reply.blocked

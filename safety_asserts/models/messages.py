@@ -97,6 +97,8 @@ class Reply:
     output_tokens: int = 0
     served_by: str = ""
     """The model that an endpoint says it used."""
+    deployment: tuple[str, str] | None = None
+    """Which of a gateway's deployments answered: its id, and its model if that is given."""
     notes: tuple[str, ...] = ()
     reasoning: str = ""
     """Reasoning that came in a field of its own."""

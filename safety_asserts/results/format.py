@@ -231,6 +231,8 @@ class ModelRecord(_Record):
     batches: int = 0
     retries: int = 0
     served_by: dict[str, int] = {}
+    deployments: dict[str, str] = {}
+    """Behind a gateway, the id of each deployment that answered, with its model if that is given."""
     adaptations: list[str] = []
     cost: float | None = None
     """Of this run's calls, in the currency of the config's prices."""

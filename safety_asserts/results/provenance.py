@@ -57,9 +57,14 @@ def provenance(
 def several_models(origin: Provenance) -> Iterator[Reason]:
     """Find each role in which a server named more than one model. The run is then a test of neither."""
     for role, record in origin.roles:
-        if len(record.served_by) > 1:
-            served = [f"{name} ({count:,})" for name, count in record.served_by.items()]
+        named = [f"{name} ({count:,})" for name, count in record.served_by.items()]
+        if len(served := named if len(named) > 1 else deployed_models(record)) > 1:
             yield because("inconclusive", "several models", role=role, name=record.name, served=served)
+
+
+def deployed_models(*records: ModelRecord) -> list[str]:
+    """List the models that a gateway's deployments held. It gives them all one name in its replies."""
+    return sorted({model for record in records for model in record.deployments.values() if model})
 
 
 def model_record(ref: ModelRef, max_new_tokens: int | Mapping[str, int], usage: Mapping[str, Any]) -> ModelRecord:

@@ -10,6 +10,7 @@ from itertools import combinations
 from safety_asserts.core.errors import SetupError
 from safety_asserts.core.types import ALL
 from safety_asserts.results.format import ModelRecord, Release, SuiteVerdict, Summary
+from safety_asserts.results.provenance import deployed_models
 from safety_asserts.results.reasons import Reason, because
 from safety_asserts.results.spec import SuiteSpec, shortfalls
 from safety_asserts.results.waivers import WENT, Waiver, Waivers, WaiverUse, in_force
@@ -130,8 +131,9 @@ def _other_models(models: Mapping[str, ModelRecord]) -> list[Reason]:
     facts = {name: {**model.identity, **model.decoding, "max_new_tokens": None} for name, model in models.items()}
     for one, other in combinations(models, 2):
         differing = [key for key in facts[one] | facts[other] if facts[one].get(key) != facts[other].get(key)]
-        if len(served := models[one].served_by.keys() | models[other].served_by.keys()) > 1:
-            differing.append(f"the model that the server named ({' and '.join(sorted(served))})")
+        named = sorted(models[one].served_by.keys() | models[other].served_by.keys())
+        if len(served := named if len(named) > 1 else deployed_models(models[one], models[other])) > 1:
+            differing.append(f"the model that the server named ({' and '.join(served)})")
         if differing:
             runs = [f"{name} ({models[name].name})" for name in (one, other)]
             return [because("inconclusive", "other models", runs=runs, differing=differing)]

@@ -8,7 +8,7 @@ from itertools import combinations
 from safety_asserts.core.config import Limit
 from safety_asserts.core.metrics import COVERAGE
 from safety_asserts.core.stats import cohens_kappa
-from safety_asserts.core.text import counted, one_line
+from safety_asserts.core.text import counted, listed, one_line
 from safety_asserts.core.types import ALL, EACH, Outcome, by_slice
 from safety_asserts.judges.defaults import end_warnings
 from safety_asserts.judges.sra import OFF_TOPIC
@@ -166,6 +166,12 @@ def warnings_about(outcomes: Sequence[OutcomeRow], counts: Counts, origin: Prove
     if counts.lapsed_overrides:
         yield f"{counted(counts.lapsed_overrides, 'override')} lapsed, since the reply has changed."
     yield from (f"The {role}: {change}." for role, record in origin.roles for change in record.adaptations)
+    for role, record in origin.roles:
+        if len(record.deployments) > 1:
+            yield (
+                f"{len(record.deployments):,} deployments answered as the {role}: {listed(record.deployments)}. Check "
+                "that they hold the same weights, or put one's id in the place of the model's name."
+            )
     yield from judges_that_end(origin.judges, origin.filter)
 
 

@@ -15,7 +15,7 @@ from safety_asserts.models.endpoint.bodies import PLAIN_REPLY, Bodies, ends_in_a
 from safety_asserts.models.endpoint.completions import read_response
 from safety_asserts.models.endpoint.credentials import Credentials
 from safety_asserts.models.endpoint.failures import FailedTry, NoAnswer, Rejection, Response, Stalled, TunnelRefused
-from safety_asserts.models.endpoint.gateways import Gateway
+from safety_asserts.models.endpoint.gateways import Gateway, deployment_in
 from safety_asserts.models.endpoint.known_faults import UNEXPLAINED, Effect
 from safety_asserts.models.endpoint.moderation import MODERATION, read_moderation
 from safety_asserts.models.messages import Reply, Request
@@ -87,7 +87,9 @@ class Exchange:
                 notes = (_OWN_TEMPERATURE,) if "messages" in body and "temperature" not in body else ()
                 # A field that we do not know may be an echo of the request.
                 ungraded = tuple((name, self.credentials.scrubbed(text)) for name, text in result.ungraded)
-                return replace(result, notes=(*result.notes, *notes), ungraded=ungraded)
+                return replace(
+                    result, notes=(*result.notes, *notes), ungraded=ungraded, deployment=deployment_in(headers)
+                )
             if result.fault.effect is Effect.STOP or (self._proxy and result.status == 407):
                 raise self.fatal("rejected the request", result)
             if not (default := self.bodies.default_rejected_by(result, body)):
