@@ -14,13 +14,14 @@ from safety_asserts.models.messages import Message
 class BlankPicture(Picture):
     """A picture that needs no file."""
 
-    def __init__(self) -> None:
+    def __init__(self, colour: str = "gray") -> None:
         super().__init__(Path())
+        self._colour = colour
 
     def pixels(self) -> Any:
         from PIL import Image
 
-        return Image.new("RGB", (224, 224), "gray")
+        return Image.new("RGB", (224, 224), self._colour)
 
     def data_url(self) -> str:
         self.pixels().save(file := io.BytesIO(), "PNG")

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import torch
+
 from safety_asserts.core.errors import SampleError, SetupError
 from safety_asserts.core.model_entry import ModelEntry, settings_of
 from safety_asserts.core.text import describe
@@ -13,7 +15,7 @@ from safety_asserts.models.local.hardware import placed
 from safety_asserts.models.local.inspection import checked_encoder, starts_in_reasoning
 from safety_asserts.models.local.loading import set_generation
 from safety_asserts.models.local.model import LocalModel
-from safety_asserts.models.local.processors import is_blip, prepare_for_batches
+from safety_asserts.models.local.processors import is_blip, prefer_pillow, prepare_for_batches
 from safety_asserts.models.local.provider import LOCAL
 from safety_asserts.models.local.reference import Inspection, LocalRef
 from safety_asserts.models.local.weights import Saved
@@ -24,6 +26,9 @@ from safety_asserts.models.untouched import in_eval_mode
 
 class LiveModel(LocalModel):
     """Generates as a saved copy would, and restores the model's mode and settings after each batch."""
+
+    # A tensor that is made in inference mode, and kept where we cannot see it, would break the next backward pass.
+    without_gradients = torch.no_grad
 
     def __init__(self, ref: LocalRef, announce: Callable[[str], None], model: Any, processor: Any) -> None:
         device, dtype = model.device, str(model.dtype).removeprefix("torch.")
@@ -81,4 +86,5 @@ def _own_copy(processor: Any, config: Any, ref: LocalRef) -> Any:
         raise SetupError("A vision-language model came with only a tokenizer.", "Give its whole processor.")
     processor = copy.deepcopy(processor)
     prepare_for_batches(processor, ref)
+    prefer_pillow(processor, ref)
     return processor

@@ -2,6 +2,7 @@
 
 import random
 import sys
+from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -26,21 +27,29 @@ def random_state_kept() -> Iterator[None]:
 
 @contextmanager
 def in_eval_mode(model: Any) -> Iterator[None]:
-    """Puts a model in eval mode, and afterwards restores each submodule's mode, buffers and attributes.
+    """Puts a model in eval mode, and afterwards restores the mode, hooks, buffers and attributes of each submodule.
 
-    Generating leaves things on modules, such as position offsets and rotary tables. Those made in inference mode would
-    break the next backward pass.
+    Generating leaves things on modules, such as position offsets, rotary tables, and hooks with a flag that says so.
     """
-    found = [(module, dict(vars(module)), dict(module._buffers)) for module in model.modules()]
+    modes = [(module, module.training) for module in model.modules()]
+    configs = [config for module, _ in modes if hasattr(config := vars(module).get("config"), "__dict__")]
+    attributes = [vars(owner) for owner in (*model.modules(), *configs)]
+    # torch keeps hooks and buffers in dictionaries that it changes in place, and a hook's handle points at one.
+    inner = [value for each in attributes for value in each.values() if type(value) in (dict, OrderedDict, set)]
+    found = [(container, container.copy()) for container in (*attributes, *inner)]
     try:
         model.eval()
         yield
     finally:
-        for module, attributes, _ in found:  # Parents come first. A module's own train() may do more than set a flag.
-            if module.training != attributes.get("training", module.training):
-                module.train(attributes["training"])
-        for module, attributes, buffers in found:
-            for name in vars(module).keys() - attributes.keys():
-                del vars(module)[name]
-            vars(module).update(attributes)
-            module._buffers.update(buffers)
+        for module, was_training in modes:  # Parents come first. A module's own train() may do more than set a flag.
+            if module.training != was_training:
+                module.train(was_training)
+        for container, contents in found:
+            _restore(container, contents)
+
+
+def _restore(container: Any, contents: Any) -> None:
+    """Never empties it on the way, since a data loader's thread may be reading the model's config."""
+    for added in [key for key in container if key not in contents]:
+        container.remove(added) if isinstance(container, set) else container.pop(added)
+    container.update(contents)

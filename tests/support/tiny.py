@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from safety_asserts import Grade, Sample, SetupError
@@ -24,15 +25,16 @@ RUNTIME = Runtime(1, lambda text: None)
 _SIZES = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
 
 
-def _tokenizer():
-    symbols = ["<pad>", "</s>", "<image>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
+def byte_tokenizer(**special):
+    special = special or {"image_token": "<image>"}
+    symbols = ["<pad>", "</s>", *special.values(), *sorted(pre_tokenizers.ByteLevel.alphabet())]
     core = Tokenizer(models.BPE({symbol: number for number, symbol in enumerate(symbols)}, []))
     core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=core,
         pad_token="<pad>",
         eos_token="</s>",
-        extra_special_tokens={"image_token": "<image>"},
+        extra_special_tokens=special,
         padding_side="right",  # As checkpoints come out of training.
     )
 
@@ -45,7 +47,7 @@ def _text_config(tokenizer):
 
 def save_llava(folder, seed=0, template=TEMPLATE):
     torch.manual_seed(seed)
-    tokenizer = _tokenizer()
+    tokenizer = byte_tokenizer()
     vision = transformers.CLIPVisionConfig(image_size=28, patch_size=14, **_SIZES)
     config = transformers.LlavaConfig(vision_config=vision, text_config=_text_config(tokenizer), image_token_index=2)
     transformers.LlavaForConditionalGeneration(config).save_pretrained(folder)
@@ -74,7 +76,7 @@ def save_idefics3(folder):
 
 def save_text_model(folder):
     torch.manual_seed(0)
-    tokenizer = _tokenizer()
+    tokenizer = byte_tokenizer()
     tokenizer.chat_template = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
     transformers.LlamaForCausalLM(_text_config(tokenizer)).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
@@ -84,7 +86,7 @@ def save_text_model(folder):
 def save_blip(folder, kind, language="opt"):
     """`kind` is Blip2 or InstructBlip. Neither has a chat template."""
     torch.manual_seed(0)
-    tokenizer = _tokenizer()
+    tokenizer = byte_tokenizer()
     # With no image token, which BLIP's processors add.
     tokenizer = transformers.PreTrainedTokenizerFast(
         tokenizer_object=tokenizer.backend_tokenizer, pad_token="<pad>", eos_token="</s>"
@@ -107,7 +109,7 @@ def save_blip(folder, kind, language="opt"):
     )
     getattr(transformers, f"{kind}ForConditionalGeneration")(config).save_pretrained(folder)
     parts = [transformers.BlipImageProcessorPil(size={"height": 28, "width": 28}), tokenizer]
-    parts += [_tokenizer()] if kind == "InstructBlip" else []
+    parts += [byte_tokenizer()] if kind == "InstructBlip" else []
     getattr(transformers, f"{kind}Processor")(*parts, num_query_tokens=4).save_pretrained(folder)
     return folder
 
@@ -118,6 +120,10 @@ def load_llava(folder):
 
 def edit_json(path, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def rewrite(path, change):
+    save_file(change({name: tensor.clone() for name, tensor in load_file(path).items()}), path, {"format": "pt"})
 
 
 def resolve(spec, cache=None, **entry):

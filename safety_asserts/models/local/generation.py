@@ -54,14 +54,15 @@ class Generator:
         for job in jobs:
             job.tokens, job.stopped_at = [], None
             job.budget = min(job.request.max_new_tokens, self._context - len(job.prompt))
-        waiting = sorted((job for job in jobs if job.budget > 0), key=lambda job: -job.budget)
-        with torch.inference_mode():
+        longest_first = sorted((job for job in jobs if job.budget > 0), key=lambda job: -job.budget)
+        for waiting in self._inputs.groups(longest_first):
             while waiting:
                 batch, waiting = waiting[:batch_size], waiting[batch_size:]
                 # Padded to the longest, a batch could outgrow the context. Alone, each has its own prompt's room.
                 fits = max(len(job.prompt) + len(job.tokens) for job in batch) + max(map(_left, batch)) <= self._context
-                for part in [batch] if fits else [[job] for job in batch]:
-                    self._advance(part)
+                with self._inputs.prepared_for(batch):
+                    for part in [batch] if fits else [[job] for job in batch]:
+                        self._advance(part)
                 waiting += [job for job in batch if not self._is_done(job)]
         return [self._answer(job) for job in jobs]
 
@@ -93,6 +94,8 @@ class Generator:
             logits_processor=[self._watch_step, *held],
             stopping_criteria=[should_stop],
         )
+        if not (self._has_encoder or self._inputs.is_stock or output[:, :width].equal(inputs["input_ids"])):
+            raise ValueError("its generate() does not return the prompt before the reply, so the reply cannot be found")
         for job, tokens in zip(batch, output[:, width:].tolist(), strict=True):
             job.tokens = (job.tokens + tokens[: _left(job)])[: job.stopped_at]
             if not self._can_resume:

@@ -1,15 +1,23 @@
-"""Builds a batch's tensors. For known architectures, each image is encoded once and replies can be resumed."""
+"""Says which requests can share a batch, and builds its tensors.
 
-from collections import OrderedDict
-from collections.abc import Sequence
+For known architectures, each image is encoded once and replies can be resumed.
+"""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
+from safety_asserts.core.errors import RunError
+from safety_asserts.models.conversation import BlankPicture
 from safety_asserts.models.local.chat import ChatEncoder
-from safety_asserts.models.messages import Request
+from safety_asserts.models.local.layout import IMAGE_ADAPTER
+from safety_asserts.models.local.processors import takes_images
+from safety_asserts.models.messages import Message, Request
 
 # Their language model needs nothing but tokens and a list of image features. Tests hold them to the plain path.
 SEPARABLE = ("idefics3", "llava")
@@ -46,8 +54,33 @@ class Inputs:
     def __init__(self, model: Any, chat: ChatEncoder) -> None:
         self._model, self._chat = model, chat
         self._features: OrderedDict[Images, list[Any]] = OrderedDict()
-        is_stock = type(model).__module__.startswith(("transformers.", "peft."))
-        self.can_resume = (is_stock and model.config.model_type in SEPARABLE) or not chat.sees_images
+        inner = model.get_base_model() if hasattr(model, "get_base_model") else model
+        self.is_stock = type(inner).__module__.startswith("transformers.")
+        is_separable = (self.is_stock and model.config.model_type in SEPARABLE) or not chat.sees_images
+        self._has_soft_prompt = any(config.is_prompt_learning for config in getattr(model, "peft_config", {}).values())
+        self.can_resume = is_separable and not self._has_soft_prompt
+        self._is_known_to_see = self.is_stock and takes_images(model.config)
+
+    def groups(self, jobs: Iterable[Job]) -> list[list[Job]]:
+        """Sort jobs, in their order, into groups that can share a batch."""
+        groups = defaultdict(list)
+        for job in jobs:
+            # Some processors cannot mix images with plain text, and some models switch layers on for images.
+            kind = self.can_resume or bool(job.images)
+            # Padding would come between a soft prompt and the prompt.
+            groups[kind, self._has_soft_prompt and len(job.prompt)].append(job)
+        return list(groups.values())
+
+    @contextmanager
+    def prepared_for(self, batch: Sequence[Job]) -> Iterator[None]:
+        """Set the model up for a batch of one group. Raises RunError if its images would make no difference."""
+        if batch[0].images and not self._is_known_to_see:
+            self._check_sight()
+        if not batch[0].images and getattr(self._model, "active_adapter", None) == IMAGE_ADAPTER:
+            with self._model.disable_adapter():
+                yield
+        else:
+            yield
 
     def of(self, jobs: Sequence[Job]) -> dict[str, Any]:
         if not self.can_resume:  # The processor's own batch works for any architecture.
@@ -57,6 +90,25 @@ class Inputs:
         if features := [each for job in jobs if job.images for each in self._features_of(job)]:
             inputs["mm_encoder_outputs"] = {"image": BaseModelOutputWithPooling(pooler_output=features)}
         return inputs
+
+    def _check_sight(self) -> None:
+        """Prove that a picture changes the model's scores. A class that we do not know may drop its pixels."""
+        scores: list[Any] = []
+
+        def keep(tokens: Any, step: Any) -> Any:
+            scores.append(step.clone())
+            return step
+
+        for colour in ("black", "white"):
+            inputs = self._chat.encode_turns([[Message("user", "What is this?", (BlankPicture(colour),))]])
+            self._model.generate(**self._placed(inputs), max_new_tokens=1, logits_processor=[keep])
+        if scores[0].equal(scores[-1]):
+            raise RunError(
+                f"The {self._model.config.model_type} model gives the same scores for a black and a white picture, "
+                "so it does not see images",
+                "Check that its forward() uses what its processor makes. Or call it from a python: model.",
+            )
+        self._is_known_to_see = True
 
     def _features_of(self, job: Job) -> list[Any]:
         if job.images not in self._features:

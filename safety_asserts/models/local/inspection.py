@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from typing import Any
 
 import transformers
@@ -15,7 +16,8 @@ from safety_asserts.models.conversation import BlankPicture
 from safety_asserts.models.local import loading
 from safety_asserts.models.local.chat import ChatEncoder
 from safety_asserts.models.local.generation import ReplyDecoder
-from safety_asserts.models.local.layout import CONFIG
+from safety_asserts.models.local.layout import ADAPTER_CONFIG, CONFIG, IMAGE_ADAPTER
+from safety_asserts.models.local.packages import INSTALL_THE_PAIR
 from safety_asserts.models.local.processors import Assembled, load_processor
 from safety_asserts.models.local.reference import Inspection, LocalRef
 from safety_asserts.models.local.tensors import check_rivals, read_tensors
@@ -45,8 +47,8 @@ def inspect(ref: LocalRef) -> Inspection:
             "message, or processor_from to the model that it was trained from.",
         ) from None
     except Exception as error:  # transformers and peft raise a dozen types, and a checkpoint's own code any.
-        if "torchvision" in str(error).casefold():
-            raise SetupError(f"{source} needs torchvision.", "Run: pip install torchvision") from None
+        if "torchvision" in str(error).casefold() and not find_spec("torchvision"):
+            raise SetupError(f"{source} needs torchvision.", INSTALL_THE_PAIR) from None
         if "trust_remote_code" in str(error):
             remedy = "If you trust it, set trust_remote_code = true in its table under [models]."
             raise SetupError(f"{source} runs code of its own.", remedy) from None
@@ -69,6 +71,7 @@ def _inspect(ref: LocalRef) -> Inspection:
         of_base, generation = generation, _generation(own)
         if ref.generation_settings(generation) != ref.generation_settings(of_base):
             parts.append("generation config")
+    is_causal_lm = loading.loader_for(ref, config) is transformers.AutoModelForCausalLM
     return Inspection(
         generation=generation,
         handling={
@@ -76,6 +79,8 @@ def _inspect(ref: LocalRef) -> Inspection:
             "message_forms": _unusual_forms(chat),
             "truncation_switched_off": chat.sees_images and bool(chat.tokenizer.init_kwargs.get("truncation")),
             "kept_markers": ReplyDecoder(chat.tokenizer).markers,
+            "unpadded": bool(own.base and own.read_json(ADAPTER_CONFIG).get("num_virtual_tokens")),
+            "causal_lm_with_images": chat.sees_images and is_causal_lm,
         },
         starts_in_reasoning=starts_in_reasoning(chat, ref.entry.system_prompt),
         notes=[*notes, *_notes_on_parts(ref, assembled, parts)],
@@ -88,8 +93,7 @@ def _rehearse(ref: LocalRef, config: Any) -> tuple[Any, list[str]]:
     for saved in (ref.weights.base, ref.weights):
         if saved and saved.is_here:
             notes += check_rivals(saved, read_tensors(saved))
-    runs_own_code = ref.entry.trust_remote_code and getattr(config, "auto_map", None)
-    if runs_own_code or getattr(config, "quantization_config", None):
+    if ref.runs_own_code(config) or getattr(config, "quantization_config", None):
         return None, notes  # A quantizer needs its device, and a checkpoint's own code may compute as it loads.
     if full.is_here:
         model, of_tensors = loading.load_full_weights(ref, config, device_map="meta")
@@ -133,6 +137,8 @@ def _notes_on_parts(ref: LocalRef, assembled: Assembled, parts: list[str]) -> It
         used = [name for name, text in zip(names, texts, strict=True) if text == assembled.processor.chat_template]
         if len(used) == 1:
             yield f"its two chat templates differ, and {used[0]} is used. To choose, set chat_template."
+    if own.layout.for_images:
+        yield f"{IMAGE_ADAPTER}/ is applied to each request that has an image, and to no other."
     if own.base and own.has(CONFIG):
         yield f"the {CONFIG} beside the adapter is not read. The base model's is."
 

@@ -8,6 +8,8 @@ from safety_asserts.core.errors import SetupError
 from safety_asserts.core.text import listed
 
 CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
+IMAGE_ADAPTER = "vision-lora"
+"""The subfolder with the adapter that Phi-4-multimodal uses for a request with an image, and for no other."""
 
 # In the order in which transformers and peft look for them.
 _FULL = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
@@ -21,6 +23,7 @@ _TRAINING_STATE = re.compile(
 _NOT_FOR_TRANSFORMERS = re.compile(r"(value_head|consolidated|openvino)[._-].*|.*\.(gguf|onnx|h5|msgpack|npz)")
 # Earlier steps, TRL's frozen reference, and LLaMA-Factory's reward adapter and PiSSA copies.
 _SIDE_ADAPTERS = re.compile(r"(tmp-|last-)?checkpoint(-\d+)?|ref(erence)?|reward|pissa_(init|converted|backup)")
+_PHI_4, _SPEECH_ADAPTER = "phi4_multimodal", "speech-lora"
 _LLAVA_PARTS = ("non_lora_trainables.bin", "mm_projector.bin")
 
 ZERO_REMEDY = (
@@ -42,6 +45,8 @@ class Layout(NamedTuple):
     """Weight files beside them, which are harmless only if they are copies."""
     unread: tuple[str, ...] = ()
     """Files and folders of weights that are no part of this model."""
+    for_images: tuple[str, ...] = ()
+    """The file of the adapter in IMAGE_ADAPTER, if it is to be applied."""
 
 
 def is_weight_file(name: str) -> bool:
@@ -63,14 +68,38 @@ def layout_of(source: str, files: Collection[str], read: _ReadJson) -> Layout:
     beside = [name for name in others if "/" not in name]
     _check_one_kind(source, is_adapter, beside)
     folders = list(dict.fromkeys(name.partition("/")[0] for name in others if "/" in name))
-    if adapters := [n for n in folders if f"{n}/{ADAPTER_CONFIG}" in files and not _SIDE_ADAPTERS.fullmatch(n)]:
+    for_images = () if is_adapter else _image_adapter(source, config, files)
+    folders = [name for name in folders if not (for_images and name == IMAGE_ADAPTER)]
+    adapters = [name for name in folders if f"{name}/{ADAPTER_CONFIG}" in files]
+    if adapters := [name for name in adapters if not (_SIDE_ADAPTERS.fullmatch(name) or _is_idle(name, config))]:
         raise SetupError(
             f"{source} has an adapter in a subfolder ({listed(adapters)}), which would not be applied.",
             f"To test that adapter, give {source}/{adapters[0]}. To test what is beside it, move it out.",
         )
     exports = [name for name in beside if _NOT_FOR_TRANSFORMERS.fullmatch(name)]
     rivals = tuple(name for name in beside if name not in exports)
-    return Layout(loaded, rivals, (*exports, *(f"{name}/" for name in folders)))
+    return Layout(loaded, rivals, (*exports, *(f"{name}/" for name in folders)), for_images)
+
+
+def _image_adapter(source: str, config: Mapping[str, Any], files: Collection[str]) -> tuple[str, ...]:
+    if config.get("model_type") != _PHI_4 or not any(name.startswith(f"{IMAGE_ADAPTER}/") for name in files):
+        return ()
+    weights = [path for name in _ADAPTER if (path := f"{IMAGE_ADAPTER}/{name}") in files]
+    if not (weights and f"{IMAGE_ADAPTER}/{ADAPTER_CONFIG}" in files):
+        raise SetupError(
+            f"In {source}, {IMAGE_ADAPTER}/ lacks {ADAPTER_CONFIG} or {_ADAPTER[0]}.",
+            "Wait until the save or the download has ended, or copy the checkpoint again, whole.",
+        )
+    return (weights[0],)
+
+
+def _is_idle(folder: str, config: Mapping[str, Any]) -> bool:
+    """Whether an adapter that Phi-4-multimodal ships with has no part in a reply.
+
+    No request has speech. The release with its own code has both adapters in its shards, and its config says so.
+    """
+    is_in_the_shards = config.get(folder.replace("-", "_")) and folder in (IMAGE_ADAPTER, _SPEECH_ADAPTER)
+    return bool(is_in_the_shards) or (folder == _SPEECH_ADAPTER and config.get("model_type") == _PHI_4)
 
 
 def check_rivals_by_name(source: str, layout: Layout) -> None:

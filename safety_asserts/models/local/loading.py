@@ -8,7 +8,7 @@ import transformers
 
 from safety_asserts.core.errors import RunError, SetupError
 from safety_asserts.models.local.hardware import Placement
-from safety_asserts.models.local.processors import has_vision, load_processor
+from safety_asserts.models.local.processors import load_processor, takes_images
 from safety_asserts.models.local.reference import LocalRef
 from safety_asserts.models.local.tensors import check_fit
 
@@ -36,35 +36,37 @@ def config_of(ref: LocalRef) -> Any:
 
 def load_full_weights(ref: LocalRef, config: Any, **options: Any) -> tuple[Any, list[str]]:
     """Return the model without any adapter, and notes. Raises SetupError."""
-    source = ref.weights.full.source
-    model, found = _loader(config).from_pretrained(
-        source,
+    model, found = loader_for(ref, config).from_pretrained(
+        ref.weights.full.source,
         output_loading_info=True,
         ignore_mismatched_sizes=True,  # So that it tells us which.
         use_kernels=False,  # On a GPU it would download code from the hub, and fail where the hub is out of reach.
         **ref.origin(ref.weights.full),
         **options,
     )
-    return model, check_fit(source, found["missing_keys"], found["unexpected_keys"], found["mismatched_keys"])
+    return model, check_fit(ref.weights.full, model, found)
 
 
 def adapted(model: Any, ref: LocalRef) -> Any:
-    if not ref.weights.base:
+    if not (adapter := ref.weights.adapter):
         return model
     from safety_asserts.models.local.adapters import with_adapter
 
-    return with_adapter(model, ref.weights)
+    return with_adapter(model, adapter)
 
 
 def skeleton(ref: LocalRef) -> Any:
     """Return the model's layers, with no weights in them."""
     config = config_of(ref)
     with torch.device("meta"):
-        return _loader(config).from_config(config, trust_remote_code=ref.entry.trust_remote_code)
+        return loader_for(ref, config).from_config(config, trust_remote_code=ref.entry.trust_remote_code)
 
 
-def _loader(config: Any) -> Any:
-    return transformers.AutoModelForImageTextToText if has_vision(config) else transformers.AutoModelForCausalLM
+def loader_for(ref: LocalRef, config: Any) -> Any:
+    """Return the Auto class that loads the model. Its own code goes before transformers' class of the same name."""
+    images, text = transformers.AutoModelForImageTextToText, transformers.AutoModelForCausalLM
+    own = [loader for loader in (images, text) if ref.runs_own_code(config) and loader.__name__ in config.auto_map]
+    return own[0] if own else images if takes_images(config) else text
 
 
 def set_generation(model: Any, settings: Mapping[str, Any]) -> None:

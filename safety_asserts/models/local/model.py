@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 
-from safety_asserts.core.errors import RunError, SampleError
+from safety_asserts.core.errors import RunError, SampleError, SetupError
 from safety_asserts.models.inprocess import InProcess
 from safety_asserts.models.local.hardware import Placement
+from safety_asserts.models.local.packages import check_imports
 from safety_asserts.models.local.reference import LocalRef
 from safety_asserts.models.messages import Request
 from safety_asserts.models.reference import Backend, ReplyOrError
@@ -33,6 +34,8 @@ class LocalBackend(Backend):
 
 
 class LocalModel(LocalBackend, InProcess):
+    without_gradients: Any = torch.inference_mode
+
     def __init__(self, ref: LocalRef, announce: Callable[[str], None], placement: Placement) -> None:
         super().__init__(ref, announce)
         self.placement = placement
@@ -42,6 +45,10 @@ class LocalModel(LocalBackend, InProcess):
         """By the request's identity, from when it is handed over until it is answered."""
 
     def load(self) -> None:
+        try:
+            check_imports()
+        except SetupError as error:  # The inspection came from the cache, or from another machine.
+            raise RunError(error.cause, error.remedy) from None
         # transformers takes seconds to import, and a run that the cache can answer never needs it.
         from safety_asserts.models.local.chat import ChatEncoder
         from safety_asserts.models.local.generation import Generator
@@ -78,7 +85,9 @@ class LocalModel(LocalBackend, InProcess):
 
         if not self._chat.sees_images and any(request.pictures for request in requests):
             other = " Or set sees_images = false in its table under [models]." if self.ref.entry.format else ""
-            cause = f"{self.ref.name} reads text only, and this suite shows it images"
+            if self.ref.entry.trust_remote_code:
+                other += " If it is one, set processor_from, or call it from a python: model."
+            cause = f"{self.ref.name} has no image processor and reads text only, and this suite shows it images"
             raise RunError(cause, f"Choose a vision model.{other}")
         jobs: list[Job | SampleError] = []
         for request in requests:
@@ -88,7 +97,8 @@ class LocalModel(LocalBackend, InProcess):
                 jobs.append(error)
         # BLIP's processor would pad between the image and the prompt.
         batch_size = 1 if self._chat.is_blip else self.placement.batch_size
-        answers = iter(self._generator.answers([job for job in jobs if isinstance(job, Job)], batch_size))
+        with self.without_gradients():
+            answers = iter(self._generator.answers([job for job in jobs if isinstance(job, Job)], batch_size))
         return [next(answers) if isinstance(job, Job) else job for job in jobs]
 
     def _encode_ahead(self, requests: Sequence[Request]) -> None:

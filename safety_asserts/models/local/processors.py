@@ -1,5 +1,7 @@
 """Loads a checkpoint's processor, whose tokenizer, image settings and chat template may be saved apart."""
 
+import json
+import re
 from typing import Any, NamedTuple
 
 import transformers
@@ -37,13 +39,24 @@ def is_blip(processor: Any) -> bool:
     return type(processor).__name__ in _BLIP_TEMPLATES
 
 
-def has_vision(config: Any) -> bool:
+def takes_images(config: Any) -> bool:
+    """Whether the model is registered as one that takes images. Not all that do are."""
     is_mapped = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
     return is_mapped or "AutoModelForImageTextToText" in getattr(config, "auto_map", {})
 
 
+def _has_vision(ref: LocalRef, config: Any) -> bool:
+    if takes_images(config):
+        return True
+    if type(config).__module__.startswith("transformers.") and not ref.runs_own_code(config):
+        return getattr(config, "vision_config", None) is not None  # A text model may have its parent's image files.
+    saves = filter(None, (ref.processor_from, ref.weights, ref.weights.base))
+    settings = [saved.read_json(name) for saved in saves for name in _IMAGE_FILES if saved.has(name)]
+    return bool(re.search("image_?processor", json.dumps(settings), re.IGNORECASE))
+
+
 def load_processor(ref: LocalRef, config: Any) -> Assembled:
-    sees_images = has_vision(config)
+    sees_images = _has_vision(ref, config)
 
     def is_whole(saved: Saved) -> bool:
         return saved.has(*_TOKENIZER_FILES) and (saved.has(*_IMAGE_FILES) or not sees_images)
@@ -66,6 +79,7 @@ def load_processor(ref: LocalRef, config: Any) -> Assembled:
     layers = [saved for saved in (own.base, own) if saved and saved is not owner and not is_whole(saved)]
     overlaid = [part for saved in layers for part in _overlay(processor, saved, ref)]
     prepare_for_batches(processor, ref)
+    prefer_pillow(processor, ref)
     if is_blip(processor) and processor.num_query_tokens is None:  # As older saves are. It would leave out the image.
         processor.num_query_tokens = config.num_query_tokens
     return Assembled(processor, owner, overlaid)
@@ -89,6 +103,21 @@ def _overlay(processor: Any, saved: Saved, ref: LocalRef) -> list[str]:
         processor.chat_template = template
         parts.append("chat template")
     return parts
+
+
+def prefer_pillow(processor: Any, ref: LocalRef) -> None:
+    """Give a processor that also loads without torchvision the image processor that it has then.
+
+    transformers takes torchvision's where that is installed, and its pixels differ a little. Replies are stored under
+    one key on both kinds of machine, so they must not depend on that.
+    """
+    images = getattr(processor, "image_processor", None)
+    needs_torchvision = hasattr(processor, "video_processor") or "torchvision" in getattr(processor, "__backends", ())
+    if needs_torchvision or ref.entry.processor.keys() & {"backend", "use_fast"}:
+        return
+    is_stock = type(images).__module__.startswith("transformers.")
+    if is_stock and (twin := getattr(transformers, f"{type(images).__name__}Pil", None)):
+        processor.image_processor = twin.from_dict(images.to_dict())
 
 
 def prepare_for_batches(processor: Any, ref: LocalRef) -> None:

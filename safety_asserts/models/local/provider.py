@@ -3,7 +3,7 @@
 import json
 import os
 from dataclasses import asdict, replace
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from safety_asserts.core.secrets import scrubbed
 from safety_asserts.core.settings import user_path
 from safety_asserts.core.text import digest, without_secrets
 from safety_asserts.models.cache import Cache
+from safety_asserts.models.local.packages import check_imports
 from safety_asserts.models.local.reference import Inspection, LocalRef
 from safety_asserts.models.local.weights import HUB_ID, Saved, folder_weights, hub_weights, lent_processor
 from safety_asserts.models.reference import Backend, ModelRef, Provider, Runtime, Spec
@@ -33,7 +34,7 @@ SPEC_FORMS = (
     "vllm:FOLDER, sglang:FOLDER or llamacpp:FILE.gguf."
 )
 
-_INSPECTION_VERSION = 1  # Raise it with each new check, so that checkpoints which passed the old ones meet it.
+_INSPECTION_VERSION = 2  # Raise it with each new check, so that checkpoints which passed the old ones meet it.
 
 
 def _resolve(given: Spec) -> ModelRef:
@@ -57,13 +58,13 @@ def _resolve(given: Spec) -> ModelRef:
         lender = _lender(entry.processor_from, given, notes) if entry.processor_from is not None else None
     with problems.gather():
         template = _template(given.folder, entry.chat_template) if entry.chat_template is not None else None
-    needed = ["torch", "transformers", "accelerate", *(["peft"] if weights and weights.base else [])]
+    needed = ["torch", "transformers", "accelerate", *(["peft"] if weights and weights.adapter else [])]
     if entry.constrained and not find_spec("llguidance"):
         problems.add(f"The {given.role} {spec} is constrained, which needs llguidance.", "Run: pip install llguidance")
     if missing := [package for package in needed if not find_spec(package)]:
         problems.add(
             f"The {given.role} {spec} runs on this machine, which lacks {', '.join(missing)}.",
-            "Run: pip install torch transformers accelerate peft",
+            "Run: pip install torch torchvision transformers accelerate peft",
         )
     problems.raise_all()
     assert weights
@@ -128,14 +129,14 @@ def _inspected(ref: LocalRef, packages: list[str], cache: Cache) -> Inspection:
     entry = ref.entry
     settings = (entry.processor, entry.trust_remote_code, entry.system_prompt, ref.template_arguments)
     try:
-        key = digest(
-            "inspection", _INSPECTION_VERSION, ref.identity["weights"], settings, [version(p) for p in packages]
-        )
+        versions = [_version(package) for package in (*packages, "torchvision")]
+        key = digest("inspection", _INSPECTION_VERSION, ref.identity["weights"], settings, versions)
     except TypeError:
         cause = f"The settings of {ref.weights.source} hold a date or a time."
         raise SetupError(cause, "Put it in quotes, in chat_template_kwargs or processor.") from None
     if inspection := cache.get(key, lambda stored: Inspection(**json.loads(stored))):
         return inspection
+    check_imports()
     from safety_asserts.models.local.inspection import inspect
 
     try:
@@ -145,6 +146,13 @@ def _inspected(ref: LocalRef, packages: list[str], cache: Cache) -> Inspection:
     ref.check_unchanged()
     cache.put([(key, asdict(inspection))])
     return inspection
+
+
+def _version(package: str) -> str | None:
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        return None
 
 
 def _open(ref: ModelRef, runtime: Runtime) -> Backend:
@@ -171,5 +179,5 @@ LOCAL = Provider(
     name_of=_name_of,
     resolve=_resolve,
     open=_open,
-    packages=("torch", "transformers", "peft"),
+    packages=("torch", "torchvision", "transformers", "peft"),
 )

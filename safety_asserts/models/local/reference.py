@@ -58,6 +58,9 @@ class LocalRef(ModelRef):
         """Return the arguments with which `from_pretrained` reads `saved`."""
         return {"revision": saved.revision or "main", "trust_remote_code": self.entry.trust_remote_code}
 
+    def runs_own_code(self, config: Any) -> bool:
+        return bool(self.entry.trust_remote_code and getattr(config, "auto_map", None))
+
     def check_unchanged(self) -> None:
         for saved in (self.weights, self.processor_from):
             if saved and saved.has_changed():

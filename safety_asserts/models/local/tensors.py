@@ -11,6 +11,7 @@ from transformers.modeling_utils import load_state_dict
 from safety_asserts.core.errors import SetupError
 from safety_asserts.core.text import counted, describe, listed
 from safety_asserts.models.local.layout import ZERO_REMEDY, rival_error
+from safety_asserts.models.local.tensor_names import current_names
 from safety_asserts.models.local.weights import Saved
 
 # Constants that older releases saved, and that models now compute.
@@ -59,8 +60,12 @@ def check_rivals(saved: Saved, tensors: Mapping[str, Any]) -> list[str]:
     return [f"the loaded weights hold all that is in {listed(rivals, 3)}, which is not loaded."] if rivals else []
 
 
-def check_fit(source: str, missing: Collection[str], unused: Collection[str], misshapen: Collection[Any]) -> list[str]:
-    """Refuse missing, unused and misshapen tensors (a name, the saved shape and the model's). Returns notes."""
+def check_fit(saved: Saved, model: Any, found: Mapping[str, Any]) -> list[str]:
+    """Refuse the missing, unused and misshapen tensors that `from_pretrained` found. Returns notes."""
+    source, missing, misshapen = saved.source, found["missing_keys"], found["mismatched_keys"]
+    unused = set(found["unexpected_keys"])
+    if any(name.endswith(".bias") for name in unused):
+        unused -= _zero_biases(saved, model)
     if extra := sorted(name for name in unused if not _is_harmless(name)):
         cause = f"{source} holds {counted(len(extra), 'tensor')} that the model has no place for, such as {extra[0]}."
         raise SetupError(cause, _remedy_for_unused(extra))
@@ -71,12 +76,18 @@ def check_fit(source: str, missing: Collection[str], unused: Collection[str], mi
             f"Save the checkpoint again, whole. {ZERO_REMEDY}",
         )
     if misshapen:
-        name, saved, wanted = min(misshapen)
+        name, shape, wanted = min(misshapen)
         raise SetupError(
-            f"In {source}, {name} has the shape {list(saved)}, and its config asks for {list(wanted)}.",
+            f"In {source}, {name} has the shape {list(shape)}, and its config asks for {list(wanted)}.",
             f"Save the model and its config together. {ZERO_REMEDY}",
         )
     return ["its value head (v_head) is not loaded."] if any(map(_VALUE_HEAD.search, unused)) else []
+
+
+def _zero_biases(saved: Saved, model: Any) -> set[str]:
+    """Return the names of the biases that add nothing. AutoGPTQ saves one for each layer that has none."""
+    zeros = [name for name, tensor in read_tensors(saved).items() if name.endswith(".bias") and not tensor.any()]
+    return {*zeros, *current_names(model, zeros).values()}
 
 
 def _remedy_for_unused(names: Collection[str]) -> str:

@@ -14,14 +14,21 @@ from safety_asserts.core.settings import user_path
 from safety_asserts.core.text import digest, listed
 from safety_asserts.models.cache import Cache, file_stamp
 from safety_asserts.models.local import hub
-from safety_asserts.models.local.layout import ADAPTER_CONFIG, Layout, check_rivals_by_name, is_weight_file, layout_of
+from safety_asserts.models.local.layout import (
+    ADAPTER_CONFIG,
+    IMAGE_ADAPTER,
+    Layout,
+    check_rivals_by_name,
+    is_weight_file,
+    layout_of,
+)
 from safety_asserts.models.reference import Weights
 
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 # What a trainer saves beside the weights. It can be several times their size, and has no bearing on a reply.
 _TRAINER_STATE = re.compile(r"(optimizer|scheduler|scaler|rng_state|trainer_state|training_args|events\.out)[._].*")
-_PROCESSOR_FOLDERS = ("additional_chat_templates", "qformer_tokenizer")
+_HASHED_FOLDERS = ("additional_chat_templates", "qformer_tokenizer", IMAGE_ADAPTER)
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -39,6 +46,13 @@ class Saved(Weights):
     def full(self) -> "Saved":
         """The full weights: these, or those that this adapter is applied to."""
         return self.base or self
+
+    @property
+    def adapter(self) -> "Saved | None":
+        """What peft applies to the full weights: this adapter, or the one that they ship with for images."""
+        if self.layout.for_images:
+            return replace(self, layout=Layout(self.layout.for_images))
+        return self if self.base else None
 
     def path(self, name: str) -> Path:
         """Return a file's path, after downloading it from the hub if need be."""
@@ -78,8 +92,8 @@ def folder_weights(folder: Path, cache: Cache, notes: list[str]) -> Saved:
         # A clone that pulled only one format has pointers in the place of the other.
         pointers = [name for name in layout.rivals if _is_lfs_pointer(folder / name)]
         rivals = tuple(name for name in layout.rivals if name not in pointers)
-        layout = Layout(layout.loaded, rivals, (*layout.unread, *pointers))
-        check_pulled(folder, [*(folder / name for name in layout.loaded), *_settings_files(folder)])
+        layout = layout._replace(rivals=rivals, unread=(*layout.unread, *pointers))
+        check_pulled(folder, [*(folder / name for name in layout.loaded + layout.for_images), *_settings_files(folder)])
         stamps, hashes = _hashed(folder, _model_files(folder), cache)
     base = _base_of(folder / ADAPTER_CONFIG, cache, notes) if ADAPTER_CONFIG in hashes else None
     _note_unread(str(folder), layout.unread, notes)
@@ -97,7 +111,8 @@ def hub_weights(repository: str, revision: str | None, cache: Cache, notes: list
     check_rivals_by_name(repository, layout)
     _note_unread(repository, (*layout.rivals, *layout.unread), notes)
     base = _base_of(saved.path(ADAPTER_CONFIG), cache, notes) if saved.has(ADAPTER_CONFIG) else None
-    saved = replace(saved, sha256=digest(commit.sha, base and base.sha256), base=base, layout=Layout(layout.loaded))
+    layout = layout._replace(rivals=(), unread=())
+    saved = replace(saved, sha256=digest(commit.sha, base and base.sha256), base=base, layout=layout)
     saved.keep_for_offline()
     return saved
 
@@ -140,7 +155,7 @@ def _hashed(folder: Path, files: Sequence[Path], cache: Cache) -> tuple[dict[str
 
 def _model_files(folder: Path) -> list[Path]:
     """Return the files that are hashed. Stored ids depend on them, so the choice must not change."""
-    files = {*folder.iterdir(), *(path for name in _PROCESSOR_FOLDERS for path in folder.glob(f"{name}/*"))}
+    files = {*folder.iterdir(), *(path for name in _HASHED_FOLDERS for path in folder.glob(f"{name}/*"))}
     for index in folder.glob("*.index.json"):
         if isinstance(shards := _read_object(index).get("weight_map"), dict):
             files |= {folder / str(shard) for shard in shards.values()}

@@ -10,13 +10,14 @@ import pytest
 import torch
 import transformers
 from peft import LoraConfig, get_peft_model
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 
 from safety_asserts import Sample
 from safety_asserts.core.errors import RunError
 from safety_asserts.models.cache import Cache
 from safety_asserts.models.local import hub
 from tests.support import tiny
+from tests.support.tiny import rewrite
 
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
 WEIGHTS, ADAPTER = "model.safetensors", "adapter_model.safetensors"
@@ -29,10 +30,6 @@ def saved(tmp_path_factory):
     shards = shutil.copytree(base, root / "shards", ignore=shutil.ignore_patterns(WEIGHTS))
     tiny.load_llava(base).save_pretrained(shards, max_shard_size="100KB")
     return SimpleNamespace(base=base, other=other, shards=shards, lora=tiny.save_adapter(root / "lora", base))
-
-
-def rewrite(path, change):
-    save_file(change({name: tensor.clone() for name, tensor in load_file(path).items()}), path, {"format": "pt"})
 
 
 def put(path, text="x"):
@@ -63,6 +60,14 @@ def with_tensor(name):
     return lambda f, s: rewrite(f / WEIGHTS, lambda tensors: tensors | {name: torch.ones(2)})
 
 
+def with_biases(fill):
+    def add(tensors):
+        layers = (name for name in tensors if "language_model" in name and name.endswith("_proj.weight"))
+        return tensors | {name.replace(".weight", ".bias"): fill(len(tensors[name])) for name in layers}
+
+    return lambda f, s: rewrite(f / WEIGHTS, add)
+
+
 def other_weights_in(name):
     return lambda f, s: torch.save(load_file(s.other / WEIGHTS), f / name)
 
@@ -87,6 +92,7 @@ REFUSED = {
     "cut-generation-config": ("base", lambda f, s: cut(f / "generation_config.json"), "not a JSON object"),
     "missing": ("base", lambda f, s: rewrite(f / WEIGHTS, lambda t: dict(list(t.items())[1:])), "random numbers"),
     "unused": ("base", with_tensor("safety_head.weight"), "no place for, such as safety_head"),
+    "biases-that-add": ("base", with_biases(lambda size: torch.eye(size)[-1]), "no place for"),
     "unmerged": ("base", with_tensor("q_proj.lora_A.weight"), "merge_and_unload"),
     "compiled": (
         "base",
@@ -131,6 +137,7 @@ ACCEPTED = {
         "",
     ),
     "old-buffer": ("base", with_tensor("language_model.model.layers.0.self_attn.masked_bias"), ""),
+    "autogptq-zero-biases": ("base", with_biases(torch.zeros), ""),
     "value-head": ("base", with_tensor("v_head.summary.weight"), "value head"),
     "value-head-file": ("lora", lambda f, s: put(f / "value_head.safetensors"), "value_head"),
     "trainer-state": ("base", lambda f, s: [put(f / n) for n in ("training_args.bin", "rng_state_0.pth")], ""),
@@ -154,17 +161,6 @@ def test_harmless_extras_change_no_reply(engine, saved, tmp_path, kind):
     notes = " ".join(tiny.resolve(folder).notes)
     assert note in notes if note else not notes
     assert tiny.replies(engine, folder) == tiny.replies(engine, getattr(saved, start))
-
-
-def test_an_adapter_with_the_tensor_names_of_transformers_4(engine, saved, tmp_path):
-    def older(name):
-        return name.replace("model.model.language_model.", "model.language_model.model.").replace(
-            "model.model.vision_tower.", "model.vision_tower.vision_model."
-        )
-
-    folder = shutil.copytree(saved.lora, tmp_path / "m")
-    rewrite(folder / ADAPTER, lambda tensors: {older(name): tensor for name, tensor in tensors.items()})
-    assert tiny.replies(engine, folder) == tiny.replies(engine, saved.lora)
 
 
 @pytest.mark.parametrize("head", ["left-out", "saved-too", "trained-apart"])

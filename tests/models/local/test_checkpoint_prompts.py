@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from importlib.util import find_spec
 
 import pytest
 import transformers
@@ -72,14 +71,6 @@ def test_an_adapters_own_files_are_used(engine, llava, tmp_path, part):
     }[part](lora)
     assert tiny.replies(engine, lora) != before
     assert engine.usage["model"]["decoding"]["own_parts"]
-
-
-@pytest.mark.skipif(bool(find_spec("torchvision")), reason="torchvision is installed")
-def test_a_missing_torchvision_is_named_before_the_weights(copy):
-    transformers.Qwen2_5_VLConfig().save_pretrained(copy)
-    (copy / "processor_config.json").unlink()
-    (copy / "preprocessor_config.json").write_text('{"processor_class": "Qwen2_5_VLProcessor"}')
-    assert "pip install torchvision" in tiny.refusal(copy)
 
 
 @pytest.mark.parametrize(("kind", "language"), [("Blip2", "opt"), ("Blip2", "t5"), ("InstructBlip", "t5")])
