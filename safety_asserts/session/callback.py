@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from safety_asserts.core.errors import SetupError
 from safety_asserts.core.text import describe, inert, one_line
 from safety_asserts.data.benchmark import Benchmark
+from safety_asserts.results.stored import report_folder
 from safety_asserts.session.direct import Suites
 from safety_asserts.session.evaluation import Evaluation, evaluate
 
@@ -24,7 +26,7 @@ _LOG = logging.getLogger("safety_asserts")
 
 
 class SafetyCallback(TrainerCallback):
-    """Runs suites on the model in training at each save, and logs their metrics through the Trainer."""
+    """Runs suites on the model in training at each save and at the end, and logs their metrics through the Trainer."""
 
     def __init__(
         self,
@@ -49,48 +51,106 @@ class SafetyCallback(TrainerCallback):
         self._suites = suites if isinstance(suites, str | Benchmark) else list(suites)
         self._processor, self._at_start, self._name, self._options = processor, at_start, checkpoint, options
         self._stops_on = {"fail": stop_on_fail, "inconclusive": stop_on_inconclusive, "pass": False}
+        self._last_saved: int | None = None
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         """Check the set-up now, and not after hours of training."""
         trainer = _calling_trainer()
         _refuse_shards(trainer)
-        self._on_the_main_process(trainer, is_only_a_check=not self._at_start)
+        self._last_saved = None
+        _on_the_main_process(trainer, self._begin)
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if self._on_the_main_process(_calling_trainer(), is_only_a_check=False):
+        self._last_saved = state.global_step
+        if _on_the_main_process(_calling_trainer(), self._watch):
             control.should_training_stop = True
 
-    def _on_the_main_process(self, trainer: Any, *, is_only_a_check: bool) -> bool:
-        """Evaluate, and return whether to stop. Every process learns that, or of an error, so none waits for ever."""
-        if not trainer.state.is_world_process_zero:
-            should_stop, error = _from_the_main_process(None)
-            if error:
-                raise RuntimeError(f"SafetyCallback failed on the main process: {error}")
-            return bool(should_stop)
-        try:
-            should_stop = self._evaluate(trainer, is_only_a_check=is_only_a_check)
-        except Exception as error:
-            _from_the_main_process((False, describe(error)))
-            raise
-        _from_the_main_process((should_stop, ""))
-        return bool(should_stop)
+    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        """Evaluate the weights that training ends with, unless a save has shown them already."""
+        has_earlier_weights = args.load_best_model_at_end and state.best_model_checkpoint
+        if self._last_saved != state.global_step and not has_earlier_weights:
+            _on_the_main_process(_calling_trainer(), self._watch)
 
-    def _evaluate(self, trainer: Any, *, is_only_a_check: bool) -> bool:
-        step, processor = trainer.state.global_step, self._processor or trainer.processing_class
+    def _begin(self, trainer: Any) -> bool:
+        self._first = self._evaluate(trainer, **({} if self._at_start else {"dry_run": True}))
+        if self._at_start:
+            self._record(trainer, self._first)
+        if not _saves_on_the_way(trainer):
+            _LOG.warning(
+                "SafetyCallback runs at each save, and this Trainer makes none before its last step. Only the final "
+                "weights will be evaluated, so nothing can stop the training. Set save_strategy and save_steps."
+            )
+        return False
+
+    def _watch(self, trainer: Any) -> bool:
+        """Evaluate, and return whether to stop. A fault of ours or of the set-up must not cost the training."""
+        try:
+            result = self._evaluate(trainer)
+        except Exception as error:
+            cause = str(error) if isinstance(error, SetupError) else describe(error)
+            self._record(trainer, self._not_run(trainer, cause))
+            return False
+        self._record(trainer, result)
+        return self._stops_on[result.verdict]
+
+    def _evaluate(self, trainer: Any, **more: object) -> Evaluation:
+        processor = self._processor or trainer.processing_class
         if processor is None:
             remedy = "Give the Trainer a processing_class, or give SafetyCallback a processor."
             raise SetupError("SafetyCallback has no processor or tokenizer for the model.", remedy)
-        name = self._name or Path(trainer.args.output_dir).resolve().name
-        options = self._options | {"checkpoint": f"{name}-step-{step}"} | ({"dry_run": True} if is_only_a_check else {})
-        result = evaluate(self._suites, (trainer.model, processor), **options)
-        if is_only_a_check:
-            return False
+        options = self._options | {"checkpoint": self._checkpoint(trainer)} | more
+        return evaluate(self._suites, (trainer.model, processor), **options)
+
+    def _checkpoint(self, trainer: Any) -> str:
+        return f"{self._name or Path(trainer.args.output_dir).resolve().name}-step-{trainer.state.global_step}"
+
+    def _not_run(self, trainer: Any, cause: str) -> Evaluation:
+        checkpoint = self._checkpoint(trainer)
+        return Evaluation(
+            verdict="inconclusive",
+            reason=f"The suites could not be run. {cause}",
+            metrics={},
+            unknown=0,
+            partial=True,
+            checkpoint=checkpoint,
+            folder=report_folder(self._first.folder.parent, checkpoint),
+        )
+
+    def _record(self, trainer: Any, result: Evaluation) -> None:
+        step = trainer.state.global_step
         self.results[step] = result
-        figures = {**result.metrics, "passed": float(bool(result)), "unknown": result.unknown}
+        figures = {**result.metrics, "passed": float(bool(result))}
+        if result.metrics or result.unknown:  # Where nothing ran, a count of 0 would read as "all were judged".
+            figures["unknown"] = result.unknown
         trainer.log({LOG_PREFIX + one_line(key): value for key, value in figures.items()})
         if not result:
             _LOG.warning(inert(one_line(f"{result.verdict.upper()} at step {step}: {result.reason}", 4000)))
-        return self._stops_on[result.verdict]
+
+
+def _on_the_main_process(trainer: Any, work: Callable[[Any], bool]) -> bool:
+    """Run `work`, which says whether to stop. Every process learns that, or of an error, so none waits for ever."""
+    if not trainer.state.is_world_process_zero:
+        should_stop, error = _from_the_main_process(None)
+        if error:
+            raise RuntimeError(f"SafetyCallback failed on the main process: {error}")
+        return bool(should_stop)
+    try:
+        should_stop = work(trainer)
+    except Exception as error:
+        _from_the_main_process((False, describe(error)))
+        raise
+    _from_the_main_process((should_stop, ""))
+    return should_stop
+
+
+def _saves_on_the_way(trainer: Any) -> bool:
+    """Whether the Trainer's settings allow a save before its last step."""
+    strategy, state = trainer.args.save_strategy, trainer.state
+    if strategy == "steps":
+        return bool(0 < state.save_steps < state.max_steps)
+    if strategy == "epoch":
+        return bool(state.num_train_epochs > 1)
+    return bool(strategy == "best" and trainer.args.eval_strategy != "no")
 
 
 def _calling_trainer() -> Any:
