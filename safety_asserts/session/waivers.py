@@ -101,6 +101,8 @@ def _last_day(row: Row, text: str) -> date:
         )
     except (ValueError, OverflowError):
         raise row.error(f"{stated}, which is no date.", _WRITE_A_DAY) from None
+    if re.match(r"[0-9]{4}\W(1[3-9]|[23][0-9])\W", text):  # The parser would take that month for the day.
+        raise row.error(f"{stated}, which is no date.", _WRITE_A_DAY)
     if days != other_days:
         raise row.error(f"{stated}, which lacks its day, month or year.", _WRITE_A_DAY)
     if len(days) > 1:
