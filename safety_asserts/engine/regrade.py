@@ -38,7 +38,8 @@ async def _regrade(row: OutcomeRow, sample: Sample, grading: Grading) -> Outcome
     if replies_hash(replies) != row.reply_sha256:
         failure = Failure("baseline", NOT_IN_THE_CACHE) if row.reply is None else _ALTERED
         return Outcome(sample=sample, status="unknown", failure=failure)
-    answers = list(_answers(row, replies, sample))
+    if not (answers := list(_answers(row, replies, sample))):
+        return Outcome(sample=sample, status="unknown", failure=_NOT_WHOLE)
     outcome = await graded(sample, answers, grading)
     if row.overridden and not outcome.overridden:  # A person read this reply, though their override has gone since.
         checks = tuple(each.as_result() for each in row.checks)

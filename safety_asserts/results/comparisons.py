@@ -1,6 +1,6 @@
 """A run against each of its baselines and its snapshot, with its waivers applied."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 
 from safety_asserts.core.types import Outcome
 from safety_asserts.results.comparing.baseline import Baseline
@@ -12,8 +12,9 @@ from safety_asserts.results.comparing.variants import variant_gaps
 from safety_asserts.results.format import Better, OutcomeRow, SampleState, Summary
 from safety_asserts.results.plan import SuitePlan
 from safety_asserts.results.provenance import basis_of_plan
+from safety_asserts.results.reasons import Reason, because
 from safety_asserts.results.rows import outcome_rows
-from safety_asserts.results.waivers import Waivers, left_out_of
+from safety_asserts.results.waivers import Waivers, WaiverUse, left_out_of
 
 Regraded = Mapping[str, Sequence[Outcome]]
 """By a baseline's identity, the outcomes of its replies under this run's judge."""
@@ -47,6 +48,14 @@ def add_comparisons(
         if (state := _earlier_state(row, earlier, better)) != SampleState(status=row.status, hits=row.hits):
             summary.earlier_states[row.id] = state
     summary.warnings += [text for found in summary.comparisons for text in found.warnings]
+
+
+def reservations(summaries: Iterable[Summary], waivers: Iterable[WaiverUse]) -> list[Reason]:
+    """Give the words with which a pass says that it has waivers, or that samples of a baseline have gone."""
+    used = sum(use.has_matched and not use.has_ended for use in waivers)
+    went = {(run.suite, key) for run in summaries for found in run.comparisons for key in found.went}
+    counts = {"with waivers": used, "some went": len(went)}
+    return [because("pass", kind, count=count) for kind, count in counts.items() if count]
 
 
 def _left_out(plan: SuitePlan, outcomes: Sequence[Outcome], waived: Set[str]) -> dict[str, Set[str]]:

@@ -12,7 +12,7 @@ from safety_asserts.core.metrics import COVERAGE
 from safety_asserts.core.trial_metrics import FRAGILITY
 from safety_asserts.core.types import COUNTEREXAMPLE, Failure, Outcome, Status, Verdict
 from safety_asserts.core.units import is_within
-from safety_asserts.results.comparisons import add_comparisons
+from safety_asserts.results.comparisons import add_comparisons, reservations
 from safety_asserts.results.format import Summary
 from safety_asserts.results.gates.decision import Gate, decide
 from safety_asserts.results.gates.early_stop import RISK
@@ -21,7 +21,7 @@ from safety_asserts.results.reasons import Reason, because, failures_first
 from safety_asserts.results.repeats import same_repeats, warning_of_same_repeats
 from safety_asserts.results.spec import shortfalls
 from safety_asserts.results.summarise import summarise
-from safety_asserts.results.waivers import Waivers, in_force
+from safety_asserts.results.waivers import Waivers
 
 _MOST_GATES_SPELLED_OUT = 3
 
@@ -104,7 +104,7 @@ def conclude(
     reasons += ending.unproven
     if [reason.kind for reason in reasons] == ["snapshot"]:  # Beside a failed limit, it would read as the way out.
         reasons.append(because(reasons[0].verdict, "update the snapshot"))
-    reasons = reasons or [because("pass", "passed", gates=len(gates)), *in_force(waivers.uses)]
+    reasons = reasons or [because("pass", "passed", gates=len(gates)), *reservations([summary], waivers.uses)]
     return summary.decided_by(reason.of_suite(plan.name) for reason in reasons)
 
 

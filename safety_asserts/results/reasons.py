@@ -231,6 +231,7 @@ _WORDS: dict[str, Callable[[Any], str]] = {
     "tests not run": lambda r: f"pytest stopped with {counted(r.count, 'test')} still to run.",
     "passed": lambda r: f"All {counted(r.gates, 'gate')} passed." if r.gates > 1 else "Every selected test passed.",
     "with waivers": lambda r: f"That is with {counted(r.count, 'waiver')}.",
+    "some went": lambda r: f"{counted(r.count, 'earlier sample')} went, and could not be compared.",
     # A release.
     "not run": lambda _: "It has not been run.",
     "unreadable": lambda r: f"{r.cause} {r.remedy}",

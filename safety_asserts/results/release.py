@@ -9,11 +9,12 @@ from itertools import combinations
 
 from safety_asserts.core.errors import SetupError
 from safety_asserts.core.types import ALL
+from safety_asserts.results.comparisons import reservations
 from safety_asserts.results.format import ModelRecord, Release, SuiteVerdict, Summary
 from safety_asserts.results.provenance import deployed_models
 from safety_asserts.results.reasons import Reason, because
 from safety_asserts.results.spec import SuiteSpec, shortfalls
-from safety_asserts.results.waivers import WENT, Waiver, Waivers, WaiverUse, in_force
+from safety_asserts.results.waivers import WENT, Waiver, Waivers, WaiverUse
 
 
 def conclude_release(
@@ -47,7 +48,10 @@ def conclude_release(
         f"{name}: {text}" for name, run in summaries.items() for found in run.comparisons for text in found.changes
     ]
     release.waivers = [_as_used(use, summaries.get(name), today) for name, own in uses.items() for use in own.uses]
-    passed = [because("pass", "release passed", suites=list(suites)), *in_force(release.waivers)]
+    passed = [
+        because("pass", "release passed", suites=list(suites)),
+        *reservations(summaries.values(), release.waivers),
+    ]
     return release.decided_by(reasons or passed)
 
 

@@ -164,12 +164,6 @@ class Waivers:
         return any(not use.has_ended for use in uses)
 
 
-def in_force(uses: Iterable[WaiverUse]) -> list[Reason]:
-    """Give the words with which a pass says that it has waivers, if any covers something."""
-    count = sum(use.has_matched and not use.has_ended for use in uses)
-    return [because("pass", "with waivers", count=count)] if count else []
-
-
 def left_out_of(metric: Metric, outcomes: Sequence[Outcome], waived: Set[str]) -> set[str]:
     """Return the ids that a metric is decided without. Samples that count as one go together, or not at all."""
 

@@ -23,6 +23,7 @@ from safety_asserts.engine.launching import LOG
 from safety_asserts.engine.process import EngineProcess
 from safety_asserts.reporting.layout import NO_CONFIG
 from safety_asserts.results.comparing.variants import counterexample_in_words
+from safety_asserts.results.comparisons import reservations
 from safety_asserts.results.conclude import Ending, SuiteTestResult, conclude, with_the_lost
 from safety_asserts.results.format import SUMMARY_JSON, Release, Summary
 from safety_asserts.results.gates.audit import with_labels
@@ -33,7 +34,6 @@ from safety_asserts.results.rows import outcome_rows, outcomes_hash, redacted_ro
 from safety_asserts.results.spec import shortfalls
 from safety_asserts.results.stored import StoredRun, report_folder
 from safety_asserts.results.summarise import judges_that_end, warnings_about
-from safety_asserts.results.waivers import in_force
 from safety_asserts.session.preflight import preflight
 from safety_asserts.session.references import record_snapshot
 from safety_asserts.session.release import write_release
@@ -163,7 +163,7 @@ class Session:
             return (
                 summaries[0].reasons
                 if len(summaries) == 1
-                else [because("pass", "suites passed", count=len(summaries)), *in_force(waivers)]
+                else [because("pass", "suites passed", count=len(summaries)), *reservations(summaries, waivers)]
             )
         # A partial run may lie beside a whole one, whose pass is not this run's.
         if short := [

@@ -102,7 +102,9 @@ LEAK, PHRASE = "must_not_contain#1", "must_contain#1"
     ],
 )
 def test_a_sample_with_several_checks_needs_each_failed_one_named(results, rows, is_waived):
-    checks = [CheckResult(name, name.partition("#")[0], status, check=f"Text of {name}") for name, status in results.items()]
+    checks = [
+        CheckResult(name, name.partition("#")[0], status, check=f"Text of {name}") for name, status in results.items()
+    ]
     first, *others = outcomes_of(SAMPLES, bad=["A0"])
     plan = plan_of(SAMPLES, least=1, waivers=[waiver(**row) for row in rows])
     assert (conclude(plan, [replace(first, checks=checks), *others]).verdict == "pass") == is_waived

@@ -61,6 +61,7 @@ def test_a_few_good_samples_may_go_and_many_block_until_they_are_waived(v1, way)
     few = after(way, ids("A", 3), v1)
     assert (few.verdict, few.baseline.went) == ("pass", ids("A", 3))
     assert "Gone since v1: 3 samples (3 good then" in few.baseline.changes[-1]
+    assert few.reason.endswith("3 earlier samples went, and could not be compared.")
     many = after(way, ids("A", 9), v1)
     assert (many.verdict, "A: 9 samples of v1 went" in many.reason) == ("inconclusive", True)
     row = many.reasons[-1].figures["row"]
