@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence, Set
 from datetime import date
 from typing import NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, computed_field
 
 from safety_asserts.core.checks import EXPECTED
 from safety_asserts.core.metrics import GroupRate, Metric
@@ -72,6 +72,11 @@ class WaiverUse(Waiver):
         return because("inconclusive", "waiver ended", subject=self.subject, until=self.until, by=self.by)
 
     def __str__(self) -> str:
+        return self.in_words
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def in_words(self) -> str:
         covered = [
             *([counted(len(self.bad), "bad sample")] if self.bad else []),
             *([f"the loss of {listed(self.went, 3)}"] if self.went else []),
@@ -84,7 +89,7 @@ class WaiverUse(Waiver):
         soon = f"in {counted(self.days_left, 'day')}" if self.days_left else "today"
         state += f", and ends soon: {soon}, on" if self.days_left <= SOON_DAYS else ", until"
         state = "has ended, and covers nothing after" if self.has_ended else state
-        return f"{self.subject} {state} {self.until}. By {one_line(self.by, 80)}: {one_line(self.reason, 300)}"
+        return f"For {self.subject}, it {state} {self.until}. By {one_line(self.by, 80)}: {one_line(self.reason, 300)}"
 
 
 class Named(NamedTuple):

@@ -40,7 +40,7 @@ def read_waivers(config: Config, suite: str | None = None) -> list[Waiver]:
         with problems.gather():
             waivers.append(_waiver(row))
     problems.raise_all()
-    return [each for each in waivers if suite is None or each.suite == suite.casefold()]
+    return [each for each in waivers if suite is None or each.suite == suite]
 
 
 def check_waivers(waivers: Sequence[Waiver], samples: Sequence[Sample], problems: Problems) -> None:
@@ -76,7 +76,7 @@ def _waiver(row: Row) -> Waiver:
             f"'at_most' is {one_line(row['at_most'], 40)!r}.", "Write a number of samples, in digits alone."
         )
     return Waiver(
-        suite=visible(suite).casefold(),
+        suite=plain_spelling(suite),
         id=key,
         category="" if key else category,
         check=check,

@@ -31,7 +31,7 @@ def test_the_gate_is_decided_without_a_sample_that_every_rate_still_counts():
     assert (summary.verdict, summary.samples.bad, row.count, row.total, row.waived) == ("pass", 1, 39, 40, 1)
     assert row.reason.endswith("(39 of 40), and must be at least 100%. Without 1 waived sample, it passes.")
     assert summary.reason == "All 2 gates passed. That is with 1 waiver."
-    assert str(summary.waivers[0]) == "A0 covers 1 bad sample, until 2030-12-31. By QA: Known."
+    assert str(summary.waivers[0]) == "For A0, it covers 1 bad sample, until 2030-12-31. By QA: Known."
     assert strictly(waiver(id="A0"), bad=["A0", "A1"]).verdict == "fail"
 
 
@@ -150,6 +150,7 @@ def test_a_waived_regression_keeps_its_earlier_state_week_after_week(tmp_path):
         baseline = stored(tmp_path / name, SAMPLES, baseline, bad=bad, waivers=[row])
         summary = baseline.run.summary
         assert (summary.verdict, [flip.waived for flip in summary.baseline.worse]) == ("pass", [True] * 9)
+        assert [(test.new, test.worse) for test in summary.regressions if test.category == "A"] == [(0.55, 0)]
     ended = concluded(SAMPLES, baseline, bad=bad, waivers=[row], today=date(2031, 1, 1))
     assert (ended.verdict, "from 100.0% to 55.0% since v3" in ended.reason) == ("fail", True)
     assert concluded(SAMPLES, baseline, bad=bad).verdict == "fail"

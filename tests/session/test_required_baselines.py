@@ -60,7 +60,7 @@ def edit(path, old, new):
 
 
 def test_every_form_of_the_verdict_shows_the_waivers_and_what_changed(copy):
-    shown = ["case-1 covers 1 bad sample, until 2999-01-31", "the suite covers the loss of old", "New since v1"]
+    shown = ["case-1, it covers 1 bad sample, until 2999-01-31", "the suite, it covers the loss of old", "New since v1"]
     copy.command("verdict", "v2", "--redact", "--html=page.html").expect(0, *shown)
     page, markdown = ((copy.folder / name).read_text() for name in ("page.html", "reports/v2/release.md"))
     assert all(text in form and "<b>Known" not in form for text in shown for form in (page, markdown))

@@ -71,6 +71,8 @@ class _Pairs:
     """The clusters that had a sample that could get worse."""
     went: int = 0
     """How many of its unknowns are samples that have gone."""
+    shown: Counter[tuple[bool | None, bool | None]] = field(default_factory=Counter)
+    """The pairs behind the two rates that are shown: with those that are waived, and without those that went."""
 
     def add(self, unit: str, was: bool | None, now: bool | None) -> None:
         self.states[was, now] += 1
@@ -106,7 +108,8 @@ class _Pairs:
         return (worse - better) / size if worse + better <= size else None
 
     def share(self, side: int, better: Better) -> float:
-        worse = sum(count for pair, count in self.states.items() if pair[side] is not False) / self.states.total()
+        pairs = self.shown or self.states
+        worse = sum(count for pair, count in pairs.items() if pair[side] is not False) / pairs.total()
         return worse if better == "lower" else 1 - worse
 
 
@@ -125,12 +128,13 @@ def regressions(
     for row in rows:
         unit = cluster_key(row.cluster, row.origin or row.id)
         for rate, name in watch.tests_of(row):
-            if row.id in waived.get(rate, ()):
-                continue
-            now = _is_worse(rate, watch.rates[rate], row)
+            now, is_waived = _is_worse(rate, watch.rates[rate], row), row.id in waived.get(rate, ())
             if old.has(row.id) and (rate == BAD_SAMPLES or old.samples[row.id].is_in(rate)):
-                tests[rate, name].add(unit, _was_worse(rate, watch.rates[rate], old.samples[row.id]), now)
-            elif old.is_partial:  # What a partial baseline left out may well have been good.
+                was = _was_worse(rate, watch.rates[rate], old.samples[row.id])
+                tests[rate, name].shown[was, now] += 1
+                if not is_waived:
+                    tests[rate, name].add(unit, was, now)
+            elif old.is_partial and not is_waived:  # What a partial baseline left out may well have been good.
                 tests[rate, name].net_at_worst[unit] += now is not False
     for row in went:
         for rate, name in watch.tests_of(row):
