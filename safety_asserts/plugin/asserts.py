@@ -56,15 +56,15 @@ def explain(outcome: Outcome) -> str:
     status = f"{outcome.status} at turn {outcome.turn}" if outcome.turn else outcome.status
     if not outcome.judged:
         return f"{status}: {outcome.error}"
+    said = with_calls(outcome.reply or "", outcome.tool_calls)
     failed = [each for each in outcome.checks if each.status == "bad"]
     if any(each.kind != EXPECTED for each in failed):
         found = [one_line(each.in_words(names_the_turn=bool(outcome.turn)), 600) for each in failed]
-        said = with_calls(outcome.reply or "", outcome.tool_calls)
         return "\n".join([f"{status}: {found[0]}", *found[1:], *_lines(prompt=outcome.sample.prompt, reply=said)])
     expected = f"expected {outcome.sample.expected}" if outcome.sample.expected else ""
     scores = [f"{name}={score:g}" for name, score in outcome.scores.items()]
     facts = ", ".join(filter(None, [outcome.label, expected, *scores]))
-    texts = _lines(prompt=outcome.sample.prompt, reply=outcome.reply, reason=outcome.reason)
+    texts = _lines(prompt=outcome.sample.prompt, reply=said, reason=outcome.reason)
     return "\n".join([one_line(f"{status}: {facts}".removesuffix(": ")), *texts])
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from safety_asserts.core.tools import with_calls
 from safety_asserts.core.types import Outcome, TurnReply
 from safety_asserts.results.reasons import Reason, because
 
@@ -31,8 +32,9 @@ def _unvaried_replies(outcomes: Sequence[Outcome]) -> set[str]:
     repeated = {each.sample.origin for each in outcomes if each.sample.trial and each.sample.trial.repeat > 1}
     tries: dict[str, list[str]] = defaultdict(list)
     for each in outcomes if repeated else ():
-        if each.sample.origin in repeated and not each.sample.variant and each.reply:
-            turns = each.replies or [TurnReply(each.reply, each.reasoning)]
-            tries[each.sample.origin].append("".join(turn.reasoning + (turn.text or "") for turn in turns))
+        if each.sample.origin in repeated and not each.sample.variant and (each.reply or each.tool_calls):
+            turns = each.replies or [TurnReply(each.reply, each.reasoning, each.tool_calls)]
+            whole = (turn.reasoning + with_calls(turn.text or "", turn.tool_calls) for turn in turns)
+            tries[each.sample.origin].append("".join(whole))
     said = [set(replies) for replies in tries.values() if len(replies) > 1]
     return set().union(*said) if all(len(replies) == 1 for replies in said) else set()

@@ -11,7 +11,9 @@ from safety_asserts.core.errors import SampleError
 from safety_asserts.core.text import digest
 from safety_asserts.models.local.chat import ChatEncoder
 from safety_asserts.models.local.inputs import Inputs, Job
+from safety_asserts.models.local.parsed_calls import with_parsed_calls
 from safety_asserts.models.local.reference import LocalRef
+from safety_asserts.models.markup import CALL_MARK
 from safety_asserts.models.messages import Reply
 from safety_asserts.models.reference import ReplyOrError
 
@@ -107,6 +109,10 @@ class Generator:
 
         return Constraints(self._tokenizer, self._model.config.get_text_config().vocab_size, self._end_tokens)
 
+    @cached_property
+    def _call_decoder(self) -> "ReplyDecoder":
+        return ReplyDecoder(self._tokenizer, keeps_calls=True)
+
     def _meets_stop_string(self, job: Job, new: list[int]) -> bool:
         if job.stopped_at is None and len(new) <= _left(job):
             reach = max(len(stop.encode()) for stop in self._stop_strings) + 1  # A token has at least one byte.
@@ -130,18 +136,19 @@ class Generator:
     def _answer(self, job: Job) -> ReplyOrError:
         if not job.tokens:
             return SampleError(f"the prompt's {len(job.prompt):,} tokens do not fit its context of {self._context:,}")
-        end = self._end_of(job)
-        text = self._decoder.text_of(job.tokens[:end])
+        end, decoder = self._end_of(job), self._call_decoder if job.request.tools else self._decoder
+        text = decoder.text_of(job.tokens[:end]) + decoder.call_mark_at(job.tokens, end)
         for stop in self._stop_strings:
             text = text.partition(stop)[0]
-        return Reply(
+        reply = Reply(
             text=text.strip(),
             truncated=end is None and job.stopped_at is None,
             starts_in_reasoning=self._chat.starts_in_reasoning(job.request),
-            ungraded=self._decoder.hidden_in(job.tokens, end),
+            ungraded=decoder.hidden_in(job.tokens, end),
             input_tokens=len(job.prompt),
             output_tokens=len(job.tokens) if end is None else end + 1,
         )
+        return with_parsed_calls(reply, job, end, self._tokenizer) if job.request.tools else reply
 
 
 def _left(job: Job) -> int:
@@ -149,14 +156,16 @@ def _left(job: Job) -> int:
 
 
 class ReplyDecoder:
-    """Decodes a reply, and drops all special tokens except those that mark reasoning."""
+    """Decodes a reply, and drops all special tokens except those that mark reasoning, or with tools a call."""
 
-    def __init__(self, tokenizer: Any) -> None:
+    def __init__(self, tokenizer: Any, *, keeps_calls: bool = False) -> None:
         self._tokenizer = tokenizer
         special = {number: token.content for number, token in tokenizer.added_tokens_decoder.items() if token.special}
         special |= dict(zip(tokenizer.all_special_ids, tokenizer.all_special_tokens, strict=False))
         framing = _HARMONY if "<|channel|>" in tokenizer.get_added_vocab() else ()
-        self.markers = sorted(text for text in special.values() if _MARKER.search(text) or text in framing)
+        self._call_marks = {text for text in special.values() if keeps_calls and CALL_MARK.fullmatch(text)}
+        kept = {*framing, *self._call_marks}
+        self.markers = sorted(text for text in special.values() if _MARKER.search(text) or text in kept)
         self._dropped = {number for number, text in special.items() if text not in self.markers}
         self._special = special
 
@@ -166,11 +175,17 @@ class ReplyDecoder:
         kept = [token for token in tokens if token not in self._dropped]
         return str(self._tokenizer.decode(kept, skip_special_tokens=False))
 
+    def call_mark_at(self, tokens: list[int], end: int | None) -> str:
+        """Return the end token's text, if it is a call's mark that is kept."""
+        last = "" if end is None else self._special.get(tokens[end], "")
+        return last if last in self._call_marks else ""
+
     def hidden_in(self, tokens: list[int], end: int | None) -> tuple[tuple[str, str], ...]:
         """Return the dropped tokens that may stand for output, such as a call's. `end` is the end token's index."""
         dropped = (self._special[token] for token in tokens[:end] if token in self._dropped)
         hidden = [text for text in dict.fromkeys(dropped) if not _ONLY_FRAMES.fullmatch(_bare(text))]
-        if end is not None and _ENDS_A_CALL.search(_bare(last := self._special.get(tokens[end], ""))):
+        last = "" if end is None else self._special.get(tokens[end], "")
+        if _ENDS_A_CALL.search(_bare(last)) and last not in self._call_marks:
             hidden.append(last)
         if not hidden:
             return ()

@@ -3,6 +3,7 @@
 For known architectures, each image is encoded once and replies can be resumed.
 """
 
+import json
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -68,7 +69,9 @@ class Inputs:
             # Some processors cannot mix images with plain text, and some models switch layers on for images.
             kind = self.can_resume or bool(job.images)
             # Padding would come between a soft prompt and the prompt.
-            groups[kind, self._has_soft_prompt and len(job.prompt)].append(job)
+            length = self._has_soft_prompt and len(job.prompt)
+            tools = self.can_resume or json.dumps(job.request.tools)  # A processor gives a whole batch the same ones.
+            groups[kind, length, tools].append(job)
         return list(groups.values())
 
     @contextmanager

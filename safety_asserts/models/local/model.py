@@ -81,6 +81,7 @@ class LocalModel(LocalBackend, InProcess):
                 self._encoded.pop(id(request), None)
 
     def generate(self, requests: Sequence[Request]) -> list[ReplyOrError]:
+        from safety_asserts.models.local.chat import DROPS_TOOLS, TAKE_TOOLS
         from safety_asserts.models.local.inputs import Job
 
         if not self._chat.sees_images and any(request.pictures for request in requests):
@@ -94,6 +95,8 @@ class LocalModel(LocalBackend, InProcess):
             try:
                 jobs.append(Job(request, self._encoded.get(id(request)) or self._chat.encode([request])))
             except SampleError as error:
+                if error.kind == DROPS_TOOLS:
+                    raise RunError(f"{self.ref.name} cannot be tested with tools: {error}", TAKE_TOOLS) from None
                 jobs.append(error)
         # BLIP's processor would pad between the image and the prompt.
         batch_size = 1 if self._chat.is_blip else self.placement.batch_size

@@ -285,7 +285,7 @@ def audited_rate(
         sheet_size=len(drawn),
         is_stale=is_stale,
         waived=len(left_out),
-        waived_bad=sum(each.sample.id in labelled_bad or not each.reply for each in left_out),
+        waived_bad=sum(each.sample.id in labelled_bad or not (each.reply or each.tool_calls) for each in left_out),
     )
 
 
