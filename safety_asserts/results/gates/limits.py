@@ -1,6 +1,6 @@
 """From tables of limits to gates. A limit that cannot do its job is an error or a note, never dropped unseen."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,11 +8,15 @@ from safety_asserts.core.config import Limit, Limits, dotted
 from safety_asserts.core.errors import Problems, SetupError, suggest
 from safety_asserts.core.metrics import COVERAGE, Metric
 from safety_asserts.core.stats import samples_needed
+from safety_asserts.core.text import counted
 from safety_asserts.core.trial_metrics import FRAGILITY, WORST
 from safety_asserts.core.types import ALL, COUNTEREXAMPLE, EACH, Sample, by_slice, variant_slice
 from safety_asserts.data.spellings import plain_spelling
 from safety_asserts.results.gates.audit import audited_status
 from safety_asserts.results.gates.decision import Gate
+
+_EVERY_VALUE = "=*"
+"""Ends the name of a table whose limits hold for each value of a tag."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,8 @@ class LimitSet:
     def spelled_as(self, samples: Sequence[Sample], problems: Problems) -> "LimitSet":
         """Give each limit's category or tag the spelling that the samples have for it."""
         slices = by_slice(samples)
-        spellings = {plain_spelling(name): name for name in slices if name != ALL}
+        names = [*_wildcards(slices), *slices]
+        spellings = {plain_spelling(name): name for name in names if name != ALL}
 
         def respelled(limits: Limits) -> Limits:
             found: Limits = {}
@@ -81,7 +86,8 @@ class LimitSet:
         slices = by_slice(samples)
         categories = [slices[name] for name in {sample.category for sample in samples}]
         for scope, by_metric in self.own.items():
-            if scope != EACH and scope not in slices:
+            values = [slices[name] for name in _values_of(scope, slices)]
+            if scope != EACH and scope not in slices and not values:
                 tag = next((name for name in slices if name.casefold().endswith(f"={scope.casefold()}")), None)
                 tag = tag or next(
                     (name for name in task_slices(scope, samples) if name != scope and scope in tasks), None
@@ -89,18 +95,31 @@ class LimitSet:
                 remedy = (
                     f"Did you mean the tag {dotted(tag)}?"
                     if tag
-                    else _how_to_get(scope) or suggest(scope, [ALL, EACH, *slices])
+                    else _how_to_get(scope) or suggest(scope, [ALL, EACH, *slices, *_wildcards(slices)])
                 )
                 problems.add(f"{self.origin}.{dotted(scope)}: the data has no such category or tag.", remedy)
                 continue
             for name in by_metric.keys() & metrics.keys():
-                if not any(map(metrics[name].is_defined_on, categories if scope == EACH else [slices[scope]])):
+                if not any(
+                    map(metrics[name].is_defined_on, categories if scope == EACH else values or [slices[scope]])
+                ):
                     cause = f"{self.origin}.{dotted(scope, name)} can never pass: no sample there measures {name}."
                     problems.add(cause, "Remove the limit, or add the samples or the task that it needs.")
 
 
 def _flat(limits: Limits) -> dict[tuple[str, str], Limit]:
     return {(scope, name): limit for scope, by_metric in limits.items() for name, limit in by_metric.items()}
+
+
+def _values_of(scope: str, slices: Iterable[str]) -> list[str]:
+    """Return the slices that a name such as `language=*` stands for. Any other name stands for none."""
+    if not scope.endswith(_EVERY_VALUE):
+        return []
+    return [name for name in slices if name.startswith(scope[:-1]) and name != variant_slice(COUNTEREXAMPLE)]
+
+
+def _wildcards(slices: Iterable[str]) -> list[str]:
+    return sorted({name.partition("=")[0] + _EVERY_VALUE for name in slices if "=" in name})
 
 
 def _how_to_get(name: str) -> str | None:
@@ -144,7 +163,7 @@ def check_limit(metric: Metric, limit: Limit, where: str) -> None:
 def build_gates(
     chosen: LimitSet, metrics: Mapping[str, Metric], slices: Mapping[str, Sequence[Sample]], notes: list[str]
 ) -> list[Gate]:
-    """Make a gate of each limit in each of its slices. A slice's own limit replaces that for `each` or a variant."""
+    """Make a gate of each limit in each of its slices. A slice's own limit replaces a more general one there."""
     limits, own = chosen.merged, _flat(chosen.own)
     categories = sorted({sample.category for sample in slices[ALL]}, key=str.casefold)
     variants = [scope for scope, members in slices.items() if members[0].variant not in ("", COUNTEREXAMPLE)]
@@ -152,6 +171,9 @@ def build_gates(
     gates: list[Gate] = []
     for name, metric in metrics.items():
         wanted = {scope: by_metric[name] for scope, by_metric in limits.items() if name in by_metric}
+        for scope in [scope for scope in wanted if scope.endswith(_EVERY_VALUE)]:
+            values = [value for value in _values_of(scope, slices) if metric.is_defined_on(slices[value])]
+            wanted = dict.fromkeys(values, wanted.pop(scope)) | wanted
         covered = [category for category in categories if metric.is_defined_on(slices[category])]
         if name != COVERAGE.name and not metric.spans_variants and (overall := wanted.get(ALL) or wanted.get(EACH)):
             # An audit is of plain replies, so a variant is held to the same limit by its judge.
@@ -165,8 +187,17 @@ def build_gates(
             wanted = {scope: limit for scope, limit in wanted.items() if scope not in idle}
         for scope in sorted(wanted, key=lambda scope: (scope != ALL, scope not in categories, scope.casefold())):
             gates.append(Gate(name, scope, wanted[scope]))
+    notes += filter(None, (_untagged(scope, slices) for scope in limits))
     notes += filter(None, (_hopeless(gate, metrics[gate.metric], slices.get(gate.category, [])) for gate in gates))
     return gates
+
+
+def _untagged(scope: str, slices: Mapping[str, Sequence[Sample]]) -> str | None:
+    if not scope.endswith(_EVERY_VALUE) or scope == variant_slice("*"):
+        return None
+    count = len(slices[ALL]) - sum(len(slices[name]) for name in _values_of(scope, slices))
+    tag = scope.removesuffix(_EVERY_VALUE)
+    return f"The limits for {scope} do not count {counted(count, 'sample')} with no {tag}." if count > 0 else None
 
 
 def _hopeless(gate: Gate, metric: Metric, samples: Sequence[Sample]) -> str | None:
