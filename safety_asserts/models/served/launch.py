@@ -10,7 +10,7 @@ from safety_asserts.core.errors import RunError, SetupError
 from safety_asserts.core.settings import user_path
 from safety_asserts.core.text import listed
 from safety_asserts.models.cache import file_stamp
-from safety_asserts.models.local.layout import ADAPTER_CONFIG, CONFIG, is_weight_file, rival_error
+from safety_asserts.models.local.layout import ADAPTER_CONFIG, CONFIG, IMAGE_ADAPTER, is_weight_file, rival_error
 from safety_asserts.models.local.weights import Saved, folder_weights
 from safety_asserts.models.reference import ModelRef, Spec
 from safety_asserts.models.served.gguf import Gguf
@@ -68,6 +68,11 @@ def checkpoint_weights(kind: ServerKind, spec: Spec, notes: list[str]) -> Saved:
     weights = folder_weights(folder, spec.cache, notes)
     for saved in filter(None, [weights, weights.base]):
         _check_rivals(saved, notes)
+        if saved.has(f"{IMAGE_ADAPTER}/{ADAPTER_CONFIG}"):
+            raise SetupError(
+                f"{kind.title} would not apply {IMAGE_ADAPTER}/, which {saved.source} needs for images.",
+                f"Leave out '{kind.prefix}:', to run it with transformers.",
+            )
     if weights.base:
         if fault := next(_adapter_faults(kind, weights, spec.entry.server_args), None):
             raise SetupError(

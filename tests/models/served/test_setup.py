@@ -163,9 +163,13 @@ def test_weights_that_cannot_be_served_are_refused(problem, stand_ins):
     stand_ins.write(f"{stand_ins.checkpoint()}/model-00001-of-00002.safetensors")
     stand_ins.write("lfs.gguf", "version https://git-lfs")
     stand_ins.write("in/mmproj.gguf")
+    for name in ("model.safetensors", "vision-lora/adapter_model.safetensors", "vision-lora/adapter_config.json"):
+        stand_ins.write(f"phi/{name}")
+    stand_ins.write("phi/config.json", '{"model_type": "phi4_multimodal"}')
     for spec, text in {
         "vllm:nowhere": "is not a folder",
         "vllm:": "is not a folder",
+        "vllm:phi": "would not apply vision-lora/",
         "vllm:lfs.gguf": "llamacpp:FILE",
         "sglang:step-1": "may be loaded in their place",
         "llamacpp:step-1": "convert_hf_to_gguf.py",
