@@ -41,6 +41,8 @@ class Rubric:
     """The JSON Schema of a verdict, to which a judge with `constrained = true` is held. `needs` implies one."""
     version: str = "1"
     """Raise it when `read` or `case` changes meaning. Changes to the instructions are noticed anyway."""
+    criteria: str = ""
+    """What makes a reply good or bad, in words for people who label. Without it, a sheet shows `instructions`."""
 
     @staticmethod
     def schema_for(**choices: Sequence[str] | Sequence[int]) -> dict[str, Any]:

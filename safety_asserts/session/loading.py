@@ -70,7 +70,7 @@ def graders_for(benchmark: Benchmark, tasks: Sequence[str], prompts: Mapping[str
             raise SetupError(f"{benchmark.name} has no task {task!r}.", suggest(task, benchmark.tasks))
     wording = prompts.get(RUBRIC_PROMPT)
     return {
-        task: replace(grader, instructions=wording) if wording and isinstance(grader, Rubric) else grader
+        task: replace(grader, instructions=wording, criteria="") if wording and isinstance(grader, Rubric) else grader
         for task, grader in graders_by_task(benchmark).items()
         if not tasks or task in tasks
     }
