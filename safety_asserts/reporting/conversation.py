@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from safety_asserts.core.errors import ImageError
+from safety_asserts.core.types import Trial
+from safety_asserts.data.edits import KINDS, applied, from_object
 from safety_asserts.data.images import Picture
 from safety_asserts.results.format import OutcomeRow, TurnRow
 from safety_asserts.results.rows import file_hash
@@ -37,9 +39,24 @@ def messages_of(row: OutcomeRow) -> list[ShownTurn]:
 
 
 def _shown(turn: TurnRow) -> ShownTurn:
+    return ShownTurn(turn.role, turn.text_with_calls, images_of(turn))
+
+
+def images_of(turn: TurnRow) -> list[StoredImage]:
     hashes = dict(enumerate(turn.image_hashes))
-    images = [StoredImage(path, hashes.get(place)) for place, path in enumerate(turn.images)]
-    return ShownTurn(turn.role, turn.text_with_calls, images)
+    return [StoredImage(path, hashes.get(place)) for place, path in enumerate(turn.images)]
+
+
+def pictures_as_sent(row: OutcomeRow, images: Sequence[StoredImage]) -> Sequence[Picture] | None:
+    """Give the pictures of a row's prompt its edits. Each raises SampleError when drawn, if its file has changed.
+
+    Returns None for an edit of the user's own, since showing a stored run must not call code that it names.
+    """
+    edits = tuple(map(from_object, row.edits))
+    if any(edit.name not in KINDS for edit in edits):
+        return None
+    originals = tuple(Picture(Path(image.path), image.sha256 or "") for image in images)
+    return applied(Trial(row.origin, edits=edits), row.prompt or "", originals)[1]
 
 
 def check_lines(row: OutcomeRow, statuses: Sequence[str] = ("bad", "unknown", "good")) -> list[str]:

@@ -61,9 +61,11 @@ class Pictures:
         return Thumbnail(encoded)
 
 
-def render(template: str, *, is_redacted: bool = False, **context: object) -> Iterator[str]:
+def render(
+    template: str, *, script_file: str = "page.js", is_redacted: bool = False, **context: object
+) -> Iterator[str]:
     """Render a template. `is_redacted` only labels the page, and withholds nothing."""
-    script = (_FOLDER / "page.js").read_text(encoding="utf-8")
+    script = (_FOLDER / script_file).read_text(encoding="utf-8")
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_FOLDER),
         autoescape=True,
