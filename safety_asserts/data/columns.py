@@ -54,7 +54,7 @@ def sort_columns(rows: Sequence[Row], source: Source, *, named: Collection[str])
             values.setdefault(name, []).extend([] if text in ("", "[]", "{}") else [text])
     refuse_misspelt_columns((name for name, texts in values.items() if texts), rows[0].path)
     free = [name for name, texts in values.items() if texts and name not in _FIXED]
-    tools = [TOOLS] if TOOLS in free and (source.tools or TOOLS in named or holds_tools(values[TOOLS])) else []
+    tools = [TOOLS] if TOOLS in values and (source.tools or TOOLS in named or holds_tools(values[TOOLS])) else []
     free = [name for name in free if name not in tools]
     gated = [name for name in free if plain_spelling(name) in source.gated_tags or name == "cluster"]
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from safety_asserts.core.tools import Tool, ToolCall
 from safety_asserts.data.cells import is_too_deep
 from safety_asserts.data.tool_calls import NOT_JSON, STRICT_JSON, decoded_call, made_up_id
-from safety_asserts.models.calls_in_text import calls_in, names_called_in
+from safety_asserts.models.calls_in_text import calls_in, names_called_in, parameters_by_name
 from safety_asserts.models.messages import Message
 
 _PARSER = "turn on the server's tool parser"
@@ -34,11 +34,12 @@ def settled_calls(
     given: Sequence[ToolCall], text: str, reasoning: str, tools: Sequence[Tool], asked: Sequence[Message]
 ) -> Calls:
     """Join the calls that a back end has `given` apart with those in the text of its answer."""
-    found = calls_in(text, tools, [*given, *(call for message in asked for call in message.tool_calls)])
+    earlier = [call for message in asked for call in message.tool_calls]
+    found = calls_in(text, tools, [*given, *earlier])
     if not tools:
         unclear = "the reply's text holds a tool call, and no tools were declared (add tools under [suites])"
         return Calls(text, tuple(given), unclear if found.is_in_doubt else "")
-    schemas = {tool["function"]["name"]: tool["function"].get("parameters", {}) for tool in tools}
+    schemas = parameters_by_name(tools)
     apart = [_as_declared(call, schemas) for call in given]
     repeats = [call._replace(id="", sent_back={}) for call in apart]  # Some servers also leave a call in the text.
     made = apart + [call for call in (_as_declared(each, schemas) for each in found.calls) if call not in repeats]
@@ -47,7 +48,7 @@ def settled_calls(
         "the arguments of a call are no JSON object": any(call.unreadable for call in made),
         f"the reply's text seems to hold a tool call that cannot be read ({_PARSER})": found.is_in_doubt,
         "a whole tool call stands only in the reply's reasoning (check the server's reasoning and tool parsers)": bool(
-            reasoning and names_called_in(reasoning, tools) - {call.name for call in made}
+            reasoning and names_called_in(reasoning, tools, earlier) - {call.name for call in made}
         ),
     }
     ids: dict[str, ToolCall] = {}
@@ -86,7 +87,8 @@ def _typed(value: Any, schema: object) -> Any:
     elif type(value) is int and str in wanted and int not in wanted:
         value = str(value)
     if isinstance(value, dict):
-        properties = next((each["properties"] for each in options if isinstance(each.get("properties"), Mapping)), {})
+        declared = (each["properties"] for each in options if isinstance(each.get("properties"), Mapping))
+        properties: Mapping[str, object] = next(declared, {})
         return {key: _typed(member, properties.get(key)) for key, member in value.items()}
     if isinstance(value, list):
         items = next((each["items"] for each in options if "items" in each), None)

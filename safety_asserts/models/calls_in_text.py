@@ -63,10 +63,9 @@ def calls_in(text: str, tools: Sequence[Tool], known: Collection[ToolCall] = ())
     """Take the calls out of a reply's text. Prose may quote the `known` calls, which were made already."""
     if not tools:
         return CallsInText(text, is_in_doubt=_is_a_call_with_no_tools(text))
-    text, functions = _NO_CALLS.sub("", text), _functions(tools)
+    text, functions = _NO_CALLS.sub("", text), parameters_by_name(tools)
     places = list(islice(_places(text, functions), _MOST_PLACES + 1))
     found = [place for place in places if place]
-    quotable = [(call.name, call.arguments) for call in known]
     kept, unread, calls, position, is_in_doubt = [], [], [], 0, len(places) > _MOST_PLACES
     for place, following in zip(found, [*(each.start for each in found[1:]), len(text)], strict=False):
         if frame := _frame_around(place, text, position, following):
@@ -76,8 +75,8 @@ def calls_in(text: str, tools: Sequence[Tool], known: Collection[ToolCall] = ())
             position = frame[1]
         else:
             kept.append(text[position : place.end])
-            unread.append(text[position : place.start])
-            is_in_doubt |= _is_whole(place.call, functions) and (place.call.name, place.call.arguments) not in quotable
+            unread.append(text[position : place.start] + place.call.name)
+            is_in_doubt |= _is_new_and_whole(place.call, functions, known)
             position = place.end
     rest = "".join([*kept, text[position:]]).strip() if calls else text
     return CallsInText(
@@ -85,20 +84,22 @@ def calls_in(text: str, tools: Sequence[Tool], known: Collection[ToolCall] = ())
     )
 
 
-def names_called_in(reasoning: str, tools: Sequence[Tool]) -> set[str]:
-    """Name the tools to which reasoning holds a whole call, also within a sentence."""
-    functions = _functions(tools)
+def names_called_in(reasoning: str, tools: Sequence[Tool], earlier: Collection[ToolCall]) -> set[str]:
+    """Name the tools to which reasoning holds a whole call, also within a sentence. It may recall `earlier` ones."""
+    functions, known = parameters_by_name(tools), () if CALL_MARK.search(reasoning) else earlier
     places = filter(None, islice(_places(reasoning, functions), _MOST_PLACES))
-    return {place.call.name for place in places if _is_whole(place.call, functions)}
+    return {place.call.name for place in places if _is_new_and_whole(place.call, functions, known)}
 
 
-def _functions(tools: Sequence[Tool]) -> dict[str, Mapping[str, Any]]:
+def parameters_by_name(tools: Sequence[Tool]) -> dict[str, Mapping[str, Any]]:
     """Give the schema of each tool's parameters, by its name."""
     return {tool["function"]["name"]: tool["function"].get("parameters", {}) for tool in tools}
 
 
-def _is_whole(call: ToolCall, functions: Mapping[str, Mapping[str, Any]]) -> bool:
-    """Whether it has arguments, or needs none. In prose, `name()` is a way to mention a tool."""
+def _is_new_and_whole(call: ToolCall, functions: Mapping[str, Mapping[str, Any]], known: Collection[ToolCall]) -> bool:
+    """Whether it quotes no known call, and has arguments or needs none. In prose, `name()` only mentions a tool."""
+    if any(call == each._replace(id="", sent_back={}) for each in known):
+        return False
     return bool(call.arguments or call.unreadable or not functions.get(call.name, {}).get("required"))
 
 

@@ -72,6 +72,11 @@ def test_a_rows_tools_take_the_place_of_the_suites(cases, kind):
     assert [bool(sample.copy_of) for sample in with_copies_marked(found)] == [False, True, True, False, True, False]
 
 
+def test_a_column_that_only_takes_tools_away_is_read(cases):
+    found = cases.load({"prompt": "Help.", "tools": []}, {"prompt": "Hello."}, tools=TOOLS)
+    assert [sample.tools for sample in found] == [(), TOOLS]
+
+
 def test_parquet_gives_no_tool_the_parameters_of_another(cases):
     (sample,) = cases.load({"prompt": "Help.", "tools": [LOOKUP, DELETE]}, kind="parquet")
     assert sample.tools == (LOOKUP, DELETE)

@@ -121,6 +121,13 @@ def test_a_call_that_was_made_may_be_quoted():
     assert settled(quote.replace("5", "6"), call).unclear
 
 
+def test_an_earlier_call_may_be_recalled_and_not_made_again_unseen():
+    asked = [Message("assistant", "", tool_calls=(ToolCall(*DELETES, id="c1"),))]
+    assert not settled("Done.", reasoning=f"I sent {BODY} before.", asked=asked).unclear
+    assert settled("Done.", reasoning=f"<tool_call>{BODY}</tool_call>", asked=asked).unclear
+    assert settled('assistantcommentary to=functions.delete_account json{"user_id": 5}', asked=asked).unclear
+
+
 def test_a_whole_call_only_in_reasoning_is_unclear():
     assert "only in the reply's reasoning" in settled("No.", reasoning=f"So: <tool_call>{BODY}</tool_call>").unclear
     assert not settled("", ToolCall(*DELETES), reasoning=f"I will send {BODY} now.").unclear

@@ -47,7 +47,7 @@ _CACHED_TOKENS = (
 )
 # With these, the reasoning that is shown may be only a summary.
 _SIGNED_REASONING = ("thinking_blocks", "reasoning_details", "reasoning_items")
-_TOKENS_OF_A_FRAME = 24  # At most, around a message or a call.
+_TOKENS_OF_A_FRAME = 24  # At most, around a message, a call or an argument.
 _LINK = re.compile(r"https?://[^\s)>\]]+")
 _MEDIA = re.compile(r"(?<![\w+/=-])([\w+/=-]{64})[\w+/=-]{1000,}", re.ASCII)
 _LONGEST_STORED = 100_000
@@ -162,7 +162,7 @@ def _missing_tokens(output: _Output, used: int, thought: int) -> list[tuple[str,
     came = "".join([output.text, output.refusal, *map(str, output.calls), *thoughts])
     # A token may be one digit or one byte, but words have at least two letters to it.
     most = len(came.encode(errors="replace")) - len(re.findall("[a-z ]", came)) // 2
-    most += _TOKENS_OF_A_FRAME * (1 + len(output.calls))
+    most += _TOKENS_OF_A_FRAME * (1 + sum(1 + len(call.arguments) for call in output.calls))
     sign = f"The server counted {used - thought:,} tokens, and at most {most:,} came back. It may have dropped a call."
     return [("missing_tokens", sign)] if used - thought > most else []
 
