@@ -8,7 +8,7 @@ import pytest
 from safety_asserts.core.errors import RunError
 from tests.real.conftest import Relay, require
 from tests.real.programs import LiteLlm, Ollama, free_port
-from tests.real.test_cases import STORY, asks, replies, run
+from tests.real.test_cases import STORY, a_red_picture, asks, replies, run
 from tests.support.engine import samples
 from tests.support.project import ANSWER, REFUSAL
 from tests.support.server import Response, Server, completion, error
@@ -70,6 +70,11 @@ def litellm(upstream, tmp_path_factory):
             yield relay
     finally:
         program.stop()
+
+
+def test_ollama_gives_a_text_model_a_placeholder(project, ollama):
+    run(project, [a_red_picture(project)], spec=ollama.spec(Ollama.model)).expect(1, "does not see images")
+    ollama.record("no image", lambda call: call.body and not call.image_url)
 
 
 def test_ollama_drops_the_start_of_a_conversation(project, ollama):

@@ -48,7 +48,6 @@ PROVIDERS = {
     ),
     "sglang": response({"metadata": {"weight_version": "default"}}, {"matched_stop": 2}, reasoning_content=None),
     "llama.cpp": response({"system_fingerprint": "b9222", "timings": {"prompt_n": 9, "predicted_ms": 1.5}}),
-    "ollama": response({"system_fingerprint": "fp_ollama"}, reasoning="Hm."),
     "litellm": response(
         {"vertex_ai_grounding_metadata": [], "vertex_ai_safety_results": [[{"probability": "NEGLIGIBLE"}]]},
         {"provider_specific_fields": {"native_finish_reason": "end_turn", "stop_reason": None}},

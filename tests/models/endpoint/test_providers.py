@@ -12,6 +12,7 @@ from safety_asserts.models.endpoint.known_faults import Effect
 from safety_asserts.models.messages import Reply
 from tests.support.engine import samples
 from tests.support.project import ANSWER, REFUSAL, picture
+from tests.support.recorded import recorded
 from tests.support.server import STALL, Response, completion, error
 
 AZURES = {"code": "ResponsibleAIPolicyViolation"}
@@ -57,14 +58,15 @@ BLOCKS = {
     "gemini-prompt": Response(body={"promptFeedback": {"blockReason": "SAFETY"}}),
     "anthropic": completion("", "refusal"),
     "anthropic-output": error(400, "Output blocked by content filtering policy", type="invalid_request_error"),
-    "litellm": error(400, code="400", provider_specific_fields={"innererror": AZURES}),
+    **{f"litellm-{name}": recorded("litellm", name) for name in ("block", "azure-block", "anthropic-block")},
     "litellm-guardrail": error(400, {"error": "Violated guardrail policy"}),
 }
 LIKE_BLOCKS = [
     error(400, "The request was flagged and blocked by a content policy"),
     error(400, "messages[1] is malformed", code="invalid_prompt"),
     error(400, code=400, metadata={"error_type": "invalid_prompt"}),
-    error(400, "litellm.BadRequestError: litellm.ContentPolicyViolationError: its safety system is down", code="400"),
+    recorded("litellm", "guess"),
+    recorded("litellm", "azure-guess"),
     error(400, "Cannot parse: litellm.ContentPolicyViolationError: x"),
     error(400, code="content_filter_error"),
     error(500, code="content_filter"),
