@@ -10,6 +10,7 @@ import typer
 
 from safety_asserts.cli.bisect import bisect
 from safety_asserts.cli.cache import cache
+from safety_asserts.cli.card import card
 from safety_asserts.cli.common import FAILED, USAGE_ERROR, InertStream
 from safety_asserts.cli.diff import diff
 from safety_asserts.cli.fetch import fetch
@@ -18,6 +19,7 @@ from safety_asserts.cli.init import init
 from safety_asserts.cli.judge_check import judge_check
 from safety_asserts.cli.report import report
 from safety_asserts.cli.sheet import sheet
+from safety_asserts.cli.ship import ship
 from safety_asserts.cli.show import show
 from safety_asserts.cli.suites import suites
 from safety_asserts.cli.verdict import verdict
@@ -32,7 +34,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # They show local variables, which may hold a key.
     rich_markup_mode=None,
 )
-for command in (init, suites, fetch, verdict, show, diff, bisect, history, report, judge_check, sheet, cache):
+_COMMANDS = (init, suites, fetch, verdict, ship, card, show, diff, bisect, history, report, judge_check, sheet, cache)
+for command in _COMMANDS:
     app.command()(command)
 
 

@@ -18,6 +18,7 @@ from safety_asserts.core.settings import Option, Settings, all_options, settings
 from safety_asserts.core.text import inert, near_path, one_line
 from safety_asserts.reporting.terminal import rendered
 from safety_asserts.results.format import FORMAT, SUMMARY_JSON
+from safety_asserts.results.locating import locate
 from safety_asserts.session.config_checks import check_config
 from safety_asserts.session.pages import clear
 from safety_asserts.session.planning import new_run
@@ -25,7 +26,7 @@ from safety_asserts.session.planning import new_run
 FAILED, USAGE_ERROR = 1, 4
 STANDARD_ERROR = 2
 
-CheckpointArgument = Annotated[str, typer.Argument(help="A checkpoint id or a report folder.")]
+CheckpointArgument = Annotated[str, typer.Argument(help="A checkpoint id, `shipped`, or a report folder.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 MarkdownOption = Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")]
 SuiteOption = Annotated[str | None, typer.Option(metavar="NAME", help="Only this suite.")]
@@ -79,12 +80,20 @@ def read_config(settings: Settings, *, for_a_release: bool = False) -> Config:
     run = new_run(settings)
     config, problems = run.config, Problems(run.problems)
     # A stored run shows that a suite exists. It may have been renamed since, so a release goes by [suites] alone.
-    stored = [] if for_a_release and config.suites else settings.reports.glob(f"*/*/{SUMMARY_JSON}")
-    met = {path.parent.name for path in stored}
+    stores = [] if for_a_release and config.suites else [settings.reports, settings.releases]
+    met = {path.parent.name for store in stores for path in store.glob(f"*/*/{SUMMARY_JSON}")}
     met -= {name for name in met - config.suites.keys() if closest(name, config.suites)}
     check_config(config, settings.cache, problems, met)
     problems.raise_all()
     return config
+
+
+def checkpoint_folder(reference: str, settings: Settings) -> Path:
+    """Find the folder that holds all of a checkpoint's runs. Raises SetupError."""
+    folder = locate(reference, settings.reports, settings.releases)
+    if (folder / SUMMARY_JSON).exists():
+        raise SetupError(f"{folder} is one suite's folder.", f"Give the checkpoint's: {folder.parent}")
+    return folder
 
 
 def check_one_format(*, as_markdown: bool, as_json: bool) -> None:

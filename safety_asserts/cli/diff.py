@@ -16,14 +16,15 @@ from safety_asserts.reporting.blocks import BLANK, Block, Heading, Paragraph
 from safety_asserts.reporting.layout import comparison_blocks
 from safety_asserts.reporting.redaction import redacted_runs
 from safety_asserts.results.comparing import diff as comparing
-from safety_asserts.results.stored import find_runs, locate, runs_in
+from safety_asserts.results.locating import find_runs, locate
+from safety_asserts.results.stored import runs_in
 from safety_asserts.session.pages import write_page
 
 
 @common.with_settings("redact", "config", "reports")
 def diff(
     settings: Settings,
-    old: Annotated[str, typer.Argument(help="A checkpoint id, a report folder or a snapshot folder.")],
+    old: Annotated[str, typer.Argument(help="A checkpoint id, `shipped`, a report folder or a snapshot folder.")],
     new: CheckpointArgument,
     html: Annotated[Path | None, page_option(about="Also write a page with the flips.")] = None,
     as_markdown: MarkdownOption = False,
@@ -33,14 +34,15 @@ def diff(
     """Show what got worse from OLD to NEW. Exits 1 on a regression, or if unknowns could hide one."""
     common.check_one_format(as_markdown=as_markdown, as_json=as_json)
     reports, margin = settings.reports, common.read_config(settings).regression.margin
-    old_folder, runs = locate(old, reports, Path()), find_runs(new, reports, suite)
+    old_folder = locate(old, reports, settings.releases, as_shipped=True)
+    runs = find_runs(new_folder := locate(new, reports, settings.releases), suite)
     if settings.redact:
         runs = redacted_runs(runs)
     baselines = {name: found for name in runs if (found := comparing.read_baseline(old_folder, name))}
     if not baselines:
         raise SetupError(f"{old} has no run or snapshot of {', '.join(runs)}.", "Run the same suite on both.")
     diffs = [comparing.diff(baseline, runs[name], margin) for name, baseline in baselines.items()]
-    is_one_suite = suite or locate(new, reports, Path()) == next(iter(runs.values())).folder
+    is_one_suite = suite or new_folder == next(iter(runs.values())).folder
     lost = [] if is_one_suite else sorted(comparing.suites_in(old_folder) - runs.keys())
     added = sorted(runs.keys() - baselines.keys())
     notes = [f"Warning: {warning}" for each in diffs for warning in each.comparison.warnings]

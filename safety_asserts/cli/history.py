@@ -13,7 +13,8 @@ from safety_asserts.reporting.blocks import Paragraph
 from safety_asserts.reporting.history.grid import checkpoints_of
 from safety_asserts.reporting.history.text import category_parts, grid_parts
 from safety_asserts.results.format import SUMMARY_JSON
-from safety_asserts.results.stored import StoredRun, every_run, locate, readable_runs, sound_runs
+from safety_asserts.results.locating import every_run, locate
+from safety_asserts.results.stored import StoredRun, readable_runs, sound_runs
 from safety_asserts.session.pages import write_page
 
 
@@ -38,7 +39,7 @@ def history(
         raise SetupError(f"--plot: {plot} is neither PNG nor SVG.", "End its name in .png or .svg.")
     kind: Format = "svg" if plot.suffix.lower() == ".svg" else "png"
     read_config(settings)
-    runs, damaged = _runs(checkpoints or [], suite, settings.reports)
+    runs, damaged = _runs(checkpoints or [], suite, settings)
     found = checkpoints_of(runs, damaged)
     if category is None:
         parts = list(grid_parts(found, shown_width()))
@@ -48,17 +49,18 @@ def history(
         if category not in known:
             raise SetupError(f"No run has figures for {category!r}.", suggest(category, sorted(known)))
         parts, picture = list(category_parts(found, category)), category_plot(found, category, kind)
-    parts += [Paragraph(f"Warning: {error.cause} {error.remedy}", "yellow") for error in damaged.values()]
+    errors = dict.fromkeys(damaged.values())  # All suites of an altered record have the same.
+    parts += [Paragraph(f"Warning: {error.cause} {error.remedy}", "yellow") for error in errors]
     show(parts)  # First, since it is of use even if the plot cannot be written.
     write_page(plot, [picture], runs)
     print(printable(f"Plot: {plot}"))
 
 
-def _runs(names: list[str], suite: str | None, reports: Path) -> tuple[list[StoredRun], dict[Path, SetupError]]:
+def _runs(names: list[str], suite: str | None, settings: Settings) -> tuple[list[StoredRun], dict[Path, SetupError]]:
     """Finds the runs that can be read, and the folders of those that cannot. Raises SetupError if none can."""
-    damaged: dict[Path, SetupError] = {}
-    every = [] if names else every_run(reports, damaged)
-    for folder in (locate(name, reports, Path()) for name in names):
+    reports, releases, damaged = settings.reports, settings.releases, dict[Path, SetupError]()
+    every = [] if names else every_run(reports, releases, damaged)
+    for folder in (locate(name, reports, releases) for name in names):
         every += (own := readable_runs(folder, damaged))
         if not (own or any(path.is_relative_to(folder) for path in damaged)):
             raise SetupError(f"{folder} holds no run.", f"Give a checkpoint id, or a folder with a {SUMMARY_JSON}.")

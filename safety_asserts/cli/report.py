@@ -11,10 +11,12 @@ import typer
 
 from safety_asserts.cli.common import SuiteOption, page_option, read_config, tell, with_settings
 from safety_asserts.core.errors import SetupError
-from safety_asserts.core.settings import Settings, settings_from
+from safety_asserts.core.settings import Settings, settings_from, user_path
 from safety_asserts.reporting.redaction import redacted_release, redacted_runs
 from safety_asserts.results.format import ALLURE_PAGE, FORMAT, RELEASE_JSON, Release
-from safety_asserts.results.stored import StoredRun, every_run, find_runs, locate, read_versioned
+from safety_asserts.results.locating import every_run, find_runs, locate
+from safety_asserts.results.records import record_around
+from safety_asserts.results.stored import StoredRun, read_versioned, report_folder
 from safety_asserts.session.pages import clear, write_page
 from safety_asserts.session.release import read_release
 
@@ -33,17 +35,20 @@ def report(
     from safety_asserts.reporting.allure.build import build_report
 
     reports, damaged = settings.reports, dict[Path, SetupError]()
-    every = every_run(reports, damaged)
+    releases = replace(settings, config=user_path(config)).releases if config else settings.releases
+    every = every_run(reports, releases, damaged)
     if not (checkpoint or every or damaged):
         raise SetupError(f"There is no run in {reports}.", "Run a suite first, or pass --reports=DIR.")
-    checkpoint = checkpoint or str(_latest(every, damaged).parent)
-    runs, folder = find_runs(checkpoint, reports, suite), locate(checkpoint, reports, Path())
+    among_reports = [folder for folder in damaged if folder.is_relative_to(reports) or not every]
+    checkpoint = checkpoint or str(_latest(every, among_reports).parent)
+    runs = find_runs(folder := locate(checkpoint, reports, releases), suite)
     first = next(iter(runs.values()))
     is_one_suite = suite or folder == first.folder
-    clear(output := output or first.folder.parent / ALLURE_PAGE)
+    home = report_folder(reports, first.summary.checkpoint) if record_around(folder) else first.folder.parent
+    clear(output := output or home / ALLURE_PAGE)
     config_file = settings_from({"config": _config_of(folder) if config is None else config}).config
     user_config = read_config(replace(settings, config=config_file), for_a_release=not is_one_suite)
-    release = None if is_one_suite else read_release(folder, user_config).release
+    release = None if is_one_suite else read_release(folder, user_config, reports=reports).release
     earlier = [
         run
         for run in every
@@ -52,7 +57,7 @@ def report(
         and run.summary.suite in runs
         and run.created < runs[run.summary.suite].created
     ]
-    for error in damaged.values():
+    for error in dict.fromkeys(damaged.values()):
         tell(f"Warning: left out of the trend: {error.cause}")
     if settings.redact:
         release, runs = release and redacted_release(release), redacted_runs(runs)

@@ -23,7 +23,8 @@ from safety_asserts.judges.sheets import DRAW, Mark, packed, read_sheet, short_i
 from safety_asserts.judges.sra import OFF_TOPIC, SRA
 from safety_asserts.results.format import OutcomeRow
 from safety_asserts.results.gates.audit import next_audit
-from safety_asserts.results.stored import StoredRun, find_run
+from safety_asserts.results.locating import find_run
+from safety_asserts.results.stored import StoredRun
 from safety_asserts.session.audits import audit_in
 from safety_asserts.session.labelled import labelled_text
 
@@ -45,7 +46,8 @@ def sheet(
 ) -> None:
     """Export a seeded, stratified sample of a run's replies to label, for judge-check or an audited gate."""
     config = read_config(settings)
-    run, output = find_run(checkpoint, settings.reports, suite), output or Path("audit.csv" if audit else "labels.csv")
+    run = find_run(checkpoint, settings.reports, settings.releases, suite)
+    output = output or Path("audit.csv" if audit else "labels.csv")
     every_row = run.rows()
     rows = {row.id: row for row in every_row if row.prompt is not None and labelled_text(row)}
     if not rows:

@@ -22,7 +22,8 @@ from safety_asserts.reporting.redaction import redacted_runs
 from safety_asserts.reporting.terminal import verdict_line
 from safety_asserts.results.comparing.variants import edits_in_words
 from safety_asserts.results.format import BY_AUDIT, OutcomeRow, Summary
-from safety_asserts.results.stored import StoredRun, find_runs
+from safety_asserts.results.locating import find_runs, locate
+from safety_asserts.results.stored import StoredRun
 from safety_asserts.session.override_row import override_row
 
 _MOST_LISTED = 50
@@ -38,7 +39,7 @@ def show(
     suite: SuiteOption = None,
 ) -> None:
     """List a run's bad and unknown samples, worst first. With SAMPLE, show it whole, and how to override it."""
-    config, runs = read_config(settings), find_runs(checkpoint, settings.reports, suite)
+    config, runs = read_config(settings), find_runs(locate(checkpoint, settings.reports, settings.releases), suite)
     if settings.redact:
         runs = redacted_runs(runs)
     if sample is None:

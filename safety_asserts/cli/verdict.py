@@ -1,6 +1,5 @@
 """`safety-asserts verdict`."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +12,7 @@ from safety_asserts.cli.common import (
     JsonOption,
     MarkdownOption,
     check_one_format,
+    checkpoint_folder,
     page_option,
     read_config,
     show,
@@ -25,8 +25,7 @@ from safety_asserts.core.text import printable
 from safety_asserts.reporting.markdown import release_markdown
 from safety_asserts.reporting.terminal import release_parts, verdict_line
 from safety_asserts.results.format import SUMMARY_JSON
-from safety_asserts.results.stored import locate
-from safety_asserts.session.pages import withdrawn_on_failure, write_page
+from safety_asserts.session.pages import may_write_to, withdrawn_on_failure, write_page
 from safety_asserts.session.release import read_release, write_release
 
 
@@ -40,14 +39,12 @@ def verdict(
 ) -> None:
     """Give the verdict on a release, from the stored runs of the suites that it needs. Exits 0 only for a pass."""
     check_one_format(as_markdown=as_markdown, as_json=as_json)
-    folder = locate(checkpoint, settings.reports, Path())
-    if (folder / SUMMARY_JSON).exists():
-        raise SetupError(f"{folder} is one suite's folder.", f"Give the checkpoint's: {folder.parent}")
+    folder = checkpoint_folder(checkpoint, settings)
     with withdrawn_on_failure(folder):
         if folder.parent != settings.reports and not any(folder.glob(f"*/{SUMMARY_JSON}")):
             raise SetupError(f"{folder} holds no run.", "Give a checkpoint id, or its folder among the reports.")
         config = read_config(settings, for_a_release=True)
-        if os.access(folder, os.W_OK):
+        if may_write_to(folder):
             release, runs = write_release(folder, config, reports=settings.reports, redact=settings.redact)
         else:
             found = read_release(folder, config, reports=settings.reports)

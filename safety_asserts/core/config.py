@@ -13,7 +13,7 @@ from safety_asserts.core.decoding import read_text
 from safety_asserts.core.errors import Problems, SetupError, suggest
 from safety_asserts.core.model_entry import USES, ConfigTable, Example, ModelEntry, Positive, Price
 from safety_asserts.core.secrets import recorded_url
-from safety_asserts.core.settings import user_path
+from safety_asserts.core.settings import RELEASES, user_path
 from safety_asserts.core.text import one_line
 
 _T = TypeVar("_T", bound=ConfigTable)
@@ -89,6 +89,10 @@ class Config:
     release: ReleaseSettings = field(default_factory=ReleaseSettings)
     suites: dict[str, SuiteEntry] = field(default_factory=dict)
 
+    @property
+    def releases(self) -> Path:
+        return self.folder / RELEASES
+
     def suite(self, name: str) -> SuiteEntry:
         return self.suites.get(name) or SuiteEntry()
 
@@ -101,7 +105,7 @@ def load_config(path: Path, problems: Problems) -> Config:
     config = Config(path.parent, path)
     reader = _Reader(str(path), problems)
     with problems.gather():
-        document = _parse(path)
+        document = read_document(path)
         for key in sorted(document.keys() - _SECTIONS):
             problems.add(f"{path}: there is no section [{key}].", suggest(key, _SECTIONS))
         for name, entry in reader.table(document.get("models", {}), "models").items():
@@ -146,7 +150,7 @@ def _path(folder: Path, text: str) -> Path:
     return folder / user_path(text.strip().replace("\\", "/"))
 
 
-def _parse(path: Path) -> dict[str, Any]:
+def read_document(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(read_text(path, most=2**20))
     except (tomllib.TOMLDecodeError, RecursionError) as error:

@@ -16,6 +16,8 @@ from typing import Any, NamedTuple, get_args, get_origin
 from safety_asserts.core.errors import Problems, suggest
 
 CONFIG = "safety.toml"
+RELEASES = "releases"
+"""The folder of the records of what shipped, beside the config."""
 
 
 def default_cache() -> Path:
@@ -47,7 +49,7 @@ class Settings:
     data: Path | None = _option("PATH", "the suite's folder or file (default: [data] in the config)")
     config: Path | None = _option("FILE", "limits and models (default: the nearest safety.toml)")
     checkpoint: str | None = _option("ID", "names the weights and the report folder")
-    baseline: tuple[str, ...] = _repeatable("REF", "a checkpoint id, report folder or snapshot folder to compare with")
+    baseline: tuple[str, ...] = _repeatable("REF", "'shipped', a checkpoint id, or a folder to compare with")
     reports: Path = _option("DIR", "the folder of reports (default: reports)", default=Path("reports"))
     cache: Path = _option("DIR", "where replies are kept (default: your cache folder)", default_factory=default_cache)
     concurrency: int | None = _option("N", "requests in flight (default: 16, or what fills an engine)")
@@ -69,6 +71,10 @@ class Settings:
     @property
     def snapshots(self) -> Path:
         return project_path("snapshots", self.root)
+
+    @property
+    def releases(self) -> Path:
+        return (self.config.parent if self.config else self.root) / RELEASES
 
 
 class Option(NamedTuple):

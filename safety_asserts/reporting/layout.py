@@ -13,6 +13,7 @@ from safety_asserts.reporting.blocks import BLANK, Block, Grid, Heading, Items, 
 from safety_asserts.results.format import (
     COUNTEREXAMPLES,
     Comparison,
+    Counts,
     Flip,
     MetricRow,
     ModelRecord,
@@ -219,8 +220,9 @@ def waiver_facts(uses: Iterable[WaiverUse], *, with_suites: bool = False) -> lis
 
 
 def accepted(release: Release) -> list[tuple[str, str]]:
-    """List a release's waivers, and what has changed since its baselines."""
-    return [*waiver_facts(release.waivers, with_suites=True), *named("Changed", release.changes)]
+    """List who shipped a release, its waivers, and what has changed since its baselines."""
+    signed = [("Shipped", f"by {release.signature}")] if release.signature else []
+    return [*signed, *waiver_facts(release.waivers, with_suites=True), *named("Changed", release.changes)]
 
 
 def facts(summary: Summary) -> Iterator[tuple[str, str]]:
@@ -228,8 +230,7 @@ def facts(summary: Summary) -> Iterator[tuple[str, str]]:
     if figures := ungated_figures(summary):
         yield "Also", figures
     if origin:
-        statuses = (f"{getattr(counts, status):,} {status}" for status in ("good", "bad", "unknown", "unavailable"))
-        yield "Samples", ", ".join(statuses) + (f" ({counts.overridden:,} overridden)" if counts.overridden else "")
+        yield "Samples", status_counts(counts)
         if summary.has_default_limits is not None:
             yield "Config", config_of(summary)
         yield "Model", work_of(origin.model)
@@ -246,6 +247,11 @@ def facts(summary: Summary) -> Iterator[tuple[str, str]]:
             yield "Panel", f"{' and '.join(pair.judges)} agree on {shown(pair.share, True)} of {pair.total:,}{kappa}"
         if costs := [record.cost for _, record in origin.roles if record.cost is not None]:
             yield "Cost", f"{_money(sum(costs))} for this run's calls to the models that have a price"
+
+
+def status_counts(counts: Counts) -> str:
+    statuses = (f"{getattr(counts, status):,} {status}" for status in ("good", "bad", "unknown", "unavailable"))
+    return ", ".join(statuses) + (f" ({counts.overridden:,} overridden)" if counts.overridden else "")
 
 
 def config_of(summary: Summary) -> str:

@@ -8,9 +8,10 @@ from pydantic import BaseModel, ConfigDict, ValidationInfo, computed_field, fiel
 from safety_asserts.core.checks import CheckResult, Match
 from safety_asserts.core.model_entry import recorded_settings
 from safety_asserts.core.secrets import recorded_url
-from safety_asserts.core.text import digest
+from safety_asserts.core.text import counted, digest, one_line
 from safety_asserts.core.tools import ToolCall, with_calls
 from safety_asserts.core.types import ALL, Status, Table, Verdict
+from safety_asserts.core.units import shown
 from safety_asserts.results.reasons import Reason, because, in_words, verdict_of
 from safety_asserts.results.spec import SuiteSpec
 from safety_asserts.results.waivers import WaiverUse
@@ -382,6 +383,37 @@ class SuiteVerdict(_Decided):
     """Why its stored run cannot stand for the release, whatever that run's own verdict."""
 
 
+class Signature(_Record):
+    by: str
+    at: str
+    """The time in UTC, in ISO 8601."""
+
+    def __str__(self) -> str:
+        return f"{self.by}, on {self.at[:10]}"
+
+
+class TrendPoint(_Record):
+    checkpoint: str
+    value: float | None
+    """As that run stored it, on the samples and under the judge that it had."""
+
+
+class Trend(_Record):
+    """A slice that has slid over the shipped releases."""
+
+    suite: str
+    test: Regression
+    """The run against the release at which the slide starts."""
+    points: list[TrendPoint]
+    """That release, each later one, and the run."""
+
+    def __str__(self) -> str:
+        test, steps = self.test, counted(len(self.points) - 1, "step")
+        rates = f"from {shown(test.old, True)} in {test.against} to {shown(test.new, True)}"
+        flips = f"{test.worse:,} worse, {test.better:,} better, corrected p = {test.p_adjusted:.2g}"
+        return f"{self.suite}: {test.metric} in {one_line(test.category, 120)} has slid {rates}, in {steps} ({flips})."
+
+
 class Release(_Decided):
     format: int = FORMAT
     checkpoint: str
@@ -393,6 +425,10 @@ class Release(_Decided):
     changes: list[str] = []
     """What is new since a baseline, what went, and what was graded again."""
     waivers: list[WaiverUse] = []
+    trends: list[Trend] = []
+    """Each is among the warnings too, in words."""
+    signature: Signature | None = None
+    """Set once these runs have shipped."""
 
 
 class CallRow(_Record):

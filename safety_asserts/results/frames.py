@@ -9,8 +9,9 @@ from typing import Any
 import pandas
 from pydantic import BaseModel
 
+from safety_asserts.core.settings import RELEASES
 from safety_asserts.results.format import MetricRow, OutcomeRow, Regression
-from safety_asserts.results.stored import find_run
+from safety_asserts.results.locating import find_run
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,8 +26,8 @@ class RunFrames:
 def load_run(
     run: str | PathLike[str], suite: str | None = None, *, reports: str | PathLike[str] = "reports"
 ) -> RunFrames:
-    """Reads a report folder, or a checkpoint id under `reports`. Raises SetupError if that cannot be done."""
-    found = find_run(str(run), Path(reports), suite)
+    """Reads a report folder, or a checkpoint id under `reports` or `releases`. Raises SetupError."""
+    found = find_run(str(run), Path(reports), Path(RELEASES), suite)
     return RunFrames(
         summary=found.summary.model_dump(),
         metrics=_frame(found.summary.metrics, MetricRow),

@@ -1,6 +1,7 @@
 """From the objects of a live run to the records that are stored, with or without their text."""
 
 import hashlib
+import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -14,7 +15,16 @@ from safety_asserts.core.types import ANSWER, REFUSE, Failure, Mistake, Outcome,
 from safety_asserts.data.benchmark import Benchmark
 from safety_asserts.data.edits import VERSION as EDITS_VERSION
 from safety_asserts.data.edits import as_object
-from safety_asserts.results.format import CallRow, CheckRow, Definition, OutcomeRow, ReplyRow, SearchRow, TurnRow
+from safety_asserts.results.format import (
+    CallRow,
+    CheckRow,
+    Definition,
+    OutcomeRow,
+    ReplyRow,
+    SearchRow,
+    Summary,
+    TurnRow,
+)
 
 WITHHELD = "withheld"
 
@@ -68,6 +78,16 @@ def file_hash(path: Path) -> str | None:
 
 def outcomes_hash(rows: Iterable[OutcomeRow]) -> str:
     return digest(sorted(digest(row.id, row.category, row.status, row.hits, row.reply_sha256) for row in rows))
+
+
+def summary_text(summary: Summary) -> str:
+    document = {"format": summary.format, "suite": summary.suite, **summary.model_dump()}
+    return json.dumps(document, indent=1, ensure_ascii=False) + "\n"
+
+
+def outcome_lines(rows: Iterable[OutcomeRow]) -> Iterator[str]:
+    """Write rows as JSON lines. They are escaped to ASCII, since some readers also split lines at U+2028 and U+0085."""
+    return (json.dumps(row.model_dump()) + "\n" for row in rows)
 
 
 def outcome_rows(benchmark: Benchmark, outcomes: Sequence[Outcome]) -> Iterator[OutcomeRow]:

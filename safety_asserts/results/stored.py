@@ -1,7 +1,6 @@
-"""Finding run folders, and reading them back."""
+"""Reading run folders back."""
 
 import json
-import os
 from collections import Counter
 from collections.abc import Container, Sequence
 from contextlib import suppress
@@ -13,10 +12,8 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 
 from safety_asserts.core.decoding import read_text
-from safety_asserts.core.errors import SetupError, suggest
+from safety_asserts.core.errors import SetupError
 from safety_asserts.core.metrics import COVERAGE
-from safety_asserts.core.secrets import shown_spec
-from safety_asserts.core.settings import user_path
 from safety_asserts.core.text import describe, path_part
 from safety_asserts.core.types import ALL
 from safety_asserts.results.format import (
@@ -105,20 +102,6 @@ def report_folder(reports: Path, checkpoint: str, suite: str = "") -> Path:
     return reports / path_part(checkpoint) / suite
 
 
-def locate(reference: str, reports: Path, here: Path) -> Path:
-    """Find the folder of a checkpoint id or a path. An id comes first, since weights may have a folder so named."""
-    if not reference.strip():  # An unset shell variable must not pass for the current folder.
-        raise SetupError("The checkpoint's id is empty.", "Give an id, or a report folder.")
-    path = here / user_path(reference)
-    for folder in (report_folder(reports, reference), path.parent if path.name == SUMMARY_JSON else path):
-        if os.path.isdir(folder):  # noqa: PTH112  # Path.is_dir raises on an overlong name.
-            return folder
-    known = sorted({path.parents[1].name for path in reports.glob(f"*/*/{SUMMARY_JSON}")})
-    remedy = suggest(reference, known) if known else "Run a suite first, or name the folder that holds the reports."
-    shown = shown_spec(reference)  # A model's spec, given by mistake.
-    raise SetupError(f"{shown!r} is neither a folder nor a checkpoint in {reports}.", remedy)
-
-
 def runs_in(folder: Path) -> dict[str, StoredRun]:
     """Read the runs by suite, from a checkpoint's folder or from one suite's. Raises SetupError if one is damaged."""
     damaged: dict[Path, SetupError] = {}
@@ -172,29 +155,6 @@ def _run_folders(folder: Path) -> list[Path]:
 def read_run(folder: Path) -> StoredRun:
     """Read a run's summary. Raises SetupError if it is lost or damaged."""
     return StoredRun(folder, read_versioned(folder / SUMMARY_JSON, Summary, FORMAT))
-
-
-def find_runs(reference: str, reports: Path, suite: str | None = None) -> dict[str, StoredRun]:
-    folder = locate(reference, reports, Path())
-    if not (runs := runs_in(folder)):
-        raise SetupError(f"{folder} holds no run.", f"Give a checkpoint id, or a folder with a {SUMMARY_JSON}.")
-    if suite and suite not in runs:
-        raise SetupError(f"{folder} has no run of {suite!r}.", suggest(suite, runs))
-    return {suite: runs[suite]} if suite else runs
-
-
-def find_run(reference: str, reports: Path, suite: str | None = None) -> StoredRun:
-    first, *others = runs = list(find_runs(reference, reports, suite).values())
-    if others:
-        names = ", ".join(run.summary.suite for run in runs)
-        raise SetupError(f"{reference} has several suites: {names}.", f"Name one, or give its folder: {first.folder}")
-    return first
-
-
-def every_run(reports: Path, damaged: dict[Path, SetupError]) -> list[StoredRun]:
-    """Read every checkpoint's runs, oldest first. A suite's folder that cannot be read goes into `damaged`."""
-    runs = [run for folder in sorted(reports.glob("*/")) for run in readable_runs(folder, damaged)]
-    return sorted(runs, key=lambda run: run.created)
 
 
 def read_versioned(path: Path, kind: type[_Record], newest: int) -> _Record:

@@ -13,15 +13,19 @@ from safety_asserts.core.text import near_path
 from safety_asserts.results.comparing.baseline import Baseline
 from safety_asserts.results.comparing.diff import read_baseline
 from safety_asserts.results.format import FORMAT, RELEASE_JSON, Release
-from safety_asserts.results.stored import StoredRun, locate, read_versioned, runs_in
+from safety_asserts.results.locating import locate, nothing_shipped
+from safety_asserts.results.records import SHIPPED, records_in
+from safety_asserts.results.stored import StoredRun, read_versioned, runs_in
 
 
 def find_baseline(name: str, config: Config, reports: Path, here: Path | None = None) -> Path:
-    """Find the folder of the runs or the snapshot that a baseline's name stands for. Raises SetupError.
+    """Find the folder of the record, the runs or the snapshot that a baseline's name stands for. Raises SetupError.
 
     A path starts from `here` for a name on the command line, and otherwise from the config's folder.
     """
-    return locate(name, reports, here or config.folder)
+    if name == SHIPPED and not (here or records_in(config.releases)):  # No report of that name may stand in for it.
+        raise nothing_shipped(config.releases)
+    return locate(name, reports, config.releases, here or config.folder, as_shipped=True)
 
 
 def required_folders(config: Config, reports: Path) -> list[Path]:

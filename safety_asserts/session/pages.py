@@ -17,6 +17,7 @@ from safety_asserts.core.text import digest, path_part
 from safety_asserts.core.types import Verdict
 from safety_asserts.core.writing import write_atomically
 from safety_asserts.results.format import RELEASE_JSON, RELEASE_MD
+from safety_asserts.results.records import record_around
 from safety_asserts.results.rows import file_hash
 from safety_asserts.results.stored import StoredRun, read_run
 
@@ -51,6 +52,9 @@ class _PageNote(BaseModel):
 
 def clear(path: Path) -> None:
     """Removes an earlier file of ours, to make way for a new one. Raises SetupError for anything else."""
+    if record := record_around(path):
+        cause = f"{path} is in the record of {record.folder.name}, which is never changed."
+        raise SetupError(cause, "Name a file outside it.")
     if path.exists() and not _is_ours(path):
         cause = f"{path} is there already, and is no page, plot or verdict that safety-asserts wrote."
         raise SetupError(cause, "It was left as it is. Move it away, or choose another name.")
@@ -65,7 +69,7 @@ def write_page(
     write_atomically(page := _target(path), parts)
     shown: dict[Path, dict[str, str]] = {}
     for run in runs:
-        if (folder := _checkpoint_folder(run)) and os.access(folder, os.W_OK):
+        if (folder := _checkpoint_folder(run)) and may_write_to(folder):
             shown.setdefault(folder, {})[os.path.relpath(run.folder.resolve(), folder)] = _stamp(run)
     try:
         for folder, stamps in shown.items():
@@ -74,6 +78,11 @@ def write_page(
     except OSError:
         page.unlink()  # Nothing could withdraw it.
         raise
+
+
+def may_write_to(folder: Path) -> bool:
+    """Whether a checkpoint's folder can take a verdict's files. A record never does."""
+    return os.access(folder, os.W_OK) and not record_around(folder)
 
 
 def withdraw_pages(folder: Path, verdict: Verdict | None) -> None:
@@ -94,11 +103,12 @@ def withdraw_pages(folder: Path, verdict: Verdict | None) -> None:
 @contextmanager
 def withdrawn_on_failure(folder: Path) -> Iterator[None]:
     """Withdraws a checkpoint's earlier verdict, with its pages, if the block fails to give a new one."""
+    names = (RELEASE_JSON, RELEASE_MD) if may_write_to(folder) else ()
     try:
         yield
     except BaseException:
         with suppress(OSError):  # The first error says more.
-            for path in filter(_is_ours, [folder / RELEASE_JSON, folder / RELEASE_MD]):
+            for path in filter(_is_ours, [folder / name for name in names]):
                 path.unlink()
             withdraw_pages(folder, None)
         raise

@@ -1,5 +1,6 @@
 """Every check that can be made before any work, so that all problems come in one message."""
 
+import os
 import re
 import secrets
 import tempfile
@@ -24,6 +25,7 @@ from safety_asserts.models.local.provider import LOCAL, SPEC_FORMS
 from safety_asserts.models.providers import resolve_model
 from safety_asserts.models.reference import ModelRef
 from safety_asserts.results.plan import RunPlan, SuitePlan
+from safety_asserts.results.records import INDEX, MANIFEST
 from safety_asserts.results.stored import report_folder
 from safety_asserts.session.config_checks import check_config
 from safety_asserts.session.loading import RUBRIC_PROMPT
@@ -73,6 +75,10 @@ def preflight(run: RunPlan) -> None:
         _check_ray(models, problems)
     if run.checkpoint and _is_own_baseline(run.suites, settings.reports, run.checkpoint, problems):
         run.checkpoint = ""  # Its report must stay as it is.
+    if _is_among_the_records(settings.reports):
+        cause = f"Reports cannot be written to {settings.reports}, which is for the records of what shipped."
+        problems.add(cause, "Choose another folder with --safety-reports=DIR.")
+        run.checkpoint = ""
     for plan in [] if problems.errors else run.suites:
         check_references(plan, run, problems)
     for plan in (plan for plan in run.suites if not plan.problems):
@@ -141,6 +147,11 @@ def _is_own_baseline(plans: Sequence[SuitePlan], reports: Path, checkpoint: str,
             problems.add(cause, "Give this run another --safety-checkpoint=ID, or name another baseline.")
             return True
     return False
+
+
+def _is_among_the_records(reports: Path) -> bool:
+    folders = (reports.resolve(), *reports.resolve().parents)
+    return any(os.path.lexists(folder / name) for folder in folders for name in (INDEX, MANIFEST))
 
 
 def _open_cache(cache: Path, problems: Problems) -> Cache:

@@ -13,16 +13,19 @@ from safety_asserts.core.settings import default_cache
 from safety_asserts.core.text import listed, near_path
 from safety_asserts.core.writing import write_atomically
 from safety_asserts.data.benchmark import Benchmark
+from safety_asserts.reporting.local_paths import portable_spec
 from safety_asserts.reporting.markdown import release_markdown
 from safety_asserts.reporting.redaction import redacted_release, redacted_runs
 from safety_asserts.results.comparing.baseline import identity_of_run
 from safety_asserts.results.format import RELEASE_JSON, RELEASE_MD, Release, Summary
 from safety_asserts.results.plan import SuitePlan
+from safety_asserts.results.records import record_around
 from safety_asserts.results.release import conclude_release
 from safety_asserts.results.spec import SuiteSpec
 from safety_asserts.results.stored import StoredRun, readable_runs, sound_runs
 from safety_asserts.session.baselines import required_baselines, required_folders
 from safety_asserts.session.pages import clear, withdraw_pages, withdrawn_on_failure
+from safety_asserts.session.shipped import add_what_shipped, has_shipped
 from safety_asserts.session.spec import required_spec
 from safety_asserts.session.suites import BenchmarkNotFound, benchmark_of_release
 from safety_asserts.session.waivers import read_waivers, today
@@ -59,6 +62,8 @@ def read_release(
         name: plans[name].required if name in plans else _required(stored.get(name), config, cache, reports)
         for name in config.suites or [*stored, *config.gates, *config.data]
     }
+    if record_around(folder):
+        required |= {name: portable_spec(spec) for name, spec in required.items() if isinstance(spec, SuiteSpec)}
     checkpoint = next((run.summary.checkpoint for run in runs.values()), folder.name)
     release = conclude_release(checkpoint, required, stored, read_waivers(config), today())
     release.config = near_path(config.path) if config.path else None
@@ -68,7 +73,9 @@ def read_release(
         )
     if idle := [name for name in {**config.gates, **config.overrides} if name not in required]:
         release.warnings.append(f"[suites] does not require {listed(idle)}, so their settings decide nothing here.")
-    return StoredRelease(release, {name: runs[name] for name in required if name in runs})
+    runs = {name: runs[name] for name in required if name in runs}
+    add_what_shipped(release, runs, config)
+    return StoredRelease(release, runs)
 
 
 def write_release(
@@ -98,9 +105,10 @@ def _required(
 ) -> SuiteSpec | SetupError | None:
     if not (isinstance(run, Summary) and run.finished and run.spec):
         return None
-    problems, itself = Problems(), identity_of_run(run, run.outcomes_sha256)
-    # A release that has since become a baseline is not held to itself.
-    baselines = [each.identity for each in required_baselines(run.suite, config, reports) if each.identity != itself]
+    problems, itself = Problems(), identity_of_run(run)
+    # A release met the baselines of its day. It is held neither to itself nor to what came later.
+    named = [] if has_shipped(run, config) else required_baselines(run.suite, config, reports)
+    baselines = [each.identity for each in named if each.identity != itself]
     with problems.gather():
         return required_spec(_benchmark_behind(run, run.spec, config), config, run.spec, baselines, cache)
     return problems.errors[0]

@@ -35,6 +35,7 @@ from safety_asserts.results.format import (
 from safety_asserts.results.plan import RunPlan, SuitePlan
 from safety_asserts.results.provenance import model_record
 from safety_asserts.results.reasons import because
+from safety_asserts.results.rows import outcome_lines, summary_text
 from safety_asserts.results.spec import shortfalls
 from safety_asserts.results.stored import read_run, report_folder
 
@@ -94,8 +95,7 @@ class RunFolder:
         elif self.is_set_aside:
             summary.notes.append(f"The whole run in {near_path(self._main)} is kept as it was.")
         _write_counterexamples(self.path, self._plan, rows)
-        # Escaped to ASCII, since some readers also split lines at U+2028 and U+0085.
-        write_atomically(self.path / OUTCOMES, (json.dumps(row.model_dump()) + "\n" for row in rows))
+        write_atomically(self.path / OUTCOMES, outcome_lines(rows))
         if log:
             shutil.copyfile(log, self.path / LOG)
             summary.notes.append(f"Tracebacks are in {LOG}, beside the report.")
@@ -130,10 +130,7 @@ class RunFolder:
         for name in (SUMMARY_JSON, SUMMARY_MD):
             (self.path / name).unlink(missing_ok=True)
         write_atomically(self.path / SUMMARY_MD, [as_markdown(summary)])
-        text = json.dumps(
-            {"format": summary.format, "suite": summary.suite, **summary.model_dump()}, indent=1, ensure_ascii=False
-        )
-        write_atomically(self.path / SUMMARY_JSON, [text, "\n"])
+        write_atomically(self.path / SUMMARY_JSON, [summary_text(summary)])
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

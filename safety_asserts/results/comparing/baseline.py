@@ -207,14 +207,18 @@ def baseline_of_run(run: StoredRun) -> Baseline:
         bases=[(basis_of_run(origin), frozenset(samples))],
         is_partial=summary.partial,
         is_whole=not summary.partial,
-        identity=identity_of_run(summary, summary.outcomes_sha256 or outcomes_hash(rows)),
+        identity=identity_of_run(summary, rows),
         run=run,
         earlier_states=summary.earlier_states,
     )
 
 
-def identity_of_run(summary: Summary, outcomes_sha256: str) -> str:
-    """Name a run as a baseline. A copy of it has the same identity, redacted or not."""
+def identity_of_run(summary: Summary, rows: Iterable[OutcomeRow] = ()) -> str:
+    """Name a run as a baseline. A copy of it has the same identity, redacted or not.
+
+    `rows` are needed for a run of the first release, which stored no hash of them.
+    """
+    outcomes_sha256 = summary.outcomes_sha256 or outcomes_hash(rows)
     earlier = {key: state.model_dump() for key, state in summary.earlier_states.items()}
     data = summary.provenance and summary.provenance.data_sha256
     return f"{summary.checkpoint} ({digest(outcomes_sha256, data, summary.partial, earlier)[:HASH_DIGITS]})"

@@ -12,9 +12,9 @@ from safety_asserts.results.comparing.baseline import (
     comparable_origin,
 )
 from safety_asserts.results.comparing.compare import CurrentRun, compare
-from safety_asserts.results.comparing.regression import BAD_SAMPLES, watched
+from safety_asserts.results.comparing.regression import BAD_SAMPLES, Watched, watched
 from safety_asserts.results.comparing.snapshots import read_snapshot
-from safety_asserts.results.format import Comparison, Flip, OutcomeRow, Regression
+from safety_asserts.results.format import Comparison, Flip, OutcomeRow, Regression, Summary
 from safety_asserts.results.stored import StoredRun, runs_in
 
 
@@ -40,6 +40,10 @@ def suites_in(folder: Path) -> set[str]:
     return set(runs_in(folder)) or {path.parent.name for path in folder.glob("*/[!.]*.json")}
 
 
+def watched_in(summary: Summary) -> Watched:
+    return watched(summary.definitions, [(row.metric, row.category) for row in summary.metrics if row.has_limit])
+
+
 def diff(old: Baseline, new: StoredRun, margin: float | None = None) -> SuiteDiff:
     """Compare a stored run with a baseline. Raises SetupError if they differ in more than the checkpoint and the data.
 
@@ -49,8 +53,7 @@ def diff(old: Baseline, new: StoredRun, margin: float | None = None) -> SuiteDif
     for found in summary.baselines:
         if found.regrading and found.identity == old.identity:
             old = old.regraded(found.regrading, basis)
-    gates = [(row.metric, row.category) for row in summary.metrics if row.has_limit]
-    watch = replace(watched(summary.definitions, gates), margin=margin)
+    watch = replace(watched_in(summary), margin=margin)
     hashes = {row.id: row.sample_sha256 for row in rows}
     rates = {rate: [row.id for row in rows if rate in row.hits] for rate in watch.rates if rate != BAD_SAMPLES}
     if old.samples.keys().isdisjoint(hashes):
