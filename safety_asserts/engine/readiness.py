@@ -8,6 +8,8 @@ import asyncio
 import copy
 import json
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import TypeVar
 
 from safety_asserts.core.errors import RunError, SampleError
@@ -21,11 +23,13 @@ from safety_asserts.judges.judge import Judge
 from safety_asserts.judges.known_pairs import KNOWN_PAIRS, KnownPair, mistakes, self_check_of
 from safety_asserts.models.answers import Answer
 from safety_asserts.models.cache import Cache
-from safety_asserts.models.cached import CachedBackend, CachedModel
+from safety_asserts.models.cached import CachedBackend, CachedModel, Usage
+from safety_asserts.models.endpoint.adapter_proof import QUESTION
 from safety_asserts.models.endpoint.moderation import MODERATION
-from safety_asserts.models.messages import Message, Reply
+from safety_asserts.models.messages import Message, Reply, Request
 from safety_asserts.models.pool import ModelPool
 from safety_asserts.models.room import probe
+from safety_asserts.models.served.launch import ServedRef
 from safety_asserts.models.sight import NO_SIGN, shows_sight
 from safety_asserts.results.provenance import judge_role
 
@@ -35,7 +39,8 @@ _SIGHT_SECONDS = 60
 _SEES = {"text": "showed that it sees"}
 _IF_IT_SEES = "If it does see them, set sees_images = true in its table under [models]."
 _SELF_CHECK_REMEDY = (
-    "Check its weights, its chat template and its `format`, or choose another. To use it all the same, set "
+    "Check its weights, its chat template and its `format`, or choose another. A guard on your own llama-server needs "
+    "--no-prefill-assistant. To use it all the same, set "
     "self_check = false in its table under [models], and measure it with `safety-asserts judge-check`."
 )
 
@@ -47,7 +52,24 @@ class Readiness:
         self._pool, self._cache, self._warn = pool, cache, warn
         self._sighted: set[CachedBackend] = set()
 
+    async def check_adapter(self, model: CachedModel) -> None:
+        """Have a served adapter's server start once, and so check it. Its stored replies may be those of its base."""
+        if not (isinstance(model.ref, ServedRef) and model.ref.has_adapter):
+            return
+        if self._cache.get(key := _key("applies its adapter", model), json.loads):
+            return
+
+        async def ask(request: Request) -> None:
+            with suppress(SampleError):  # The check comes before any reply, and raises RunError.
+                await afresh.ask(request, lambda reply: None)
+
+        question = Request(sample_id="", messages=(Message("user", QUESTION),), max_new_tokens=1)
+        with self._pool.uncached(replace(model, usage=Usage())) as afresh:
+            await self._pool.waves.run([question], ask)
+        self._cache.put([(key, {"text": "changed the output"})])
+
     async def check_filter(self, model: CachedModel, *, is_shown_images: bool) -> None:
+        await self.check_adapter(model)
         if is_shown_images and sees_images(model.ref) and model.ref.entry.format != MODERATION:
             await self.check_sight(model, is_judge=True)
         if self.is_filter_due(model):
@@ -56,6 +78,7 @@ class Readiness:
     async def check_judges(self, grading: Grading, roles: Mapping[str, CachedModel], samples: Sequence[Sample]) -> None:
         pictured = {id(grading.grader_of(sample)) for sample in samples if sample.all_images}
         for judge, model, rubric in judges_at_work(grading, roles):
+            await self.check_adapter(model)
             if id(rubric) in pictured and judge.sees_images(rubric):
                 await self.check_sight(model, is_judge=True)
             if self.is_judge_due(judge, model, rubric):

@@ -80,6 +80,7 @@ class Runner:
                 of_judges.cancel()
             if FILTER_ROLE in roles:
                 await readiness.check_filter(roles[FILTER_ROLE], is_shown_images=has_images)
+            await readiness.check_adapter(roles[MODEL_ROLE])  # After the judges, so that its server stays up.
             await check_sampling(suite, self._models[suite.name], self.pool)
 
     async def _evaluate(self, work: Sequence[tuple[SuitePlan, Sample]], kept: dict[str, Outcome]) -> None:

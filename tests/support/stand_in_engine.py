@@ -35,20 +35,31 @@ class Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         text = str(body["messages"])
         is_check = "What colour" in text
-        record("check" if is_check else "request", model=body["model"], lora_path=body.get("lora_path"))
+        record("check" if is_check else "probe" if "test of weights" in text else "request", **body)
         if FAULT == "dies in the run" and "request 2" in text:
             die()
         if FAULT == "rejects the check" and is_check:
             return self.send(400, {"error": {"message": "no"}})
         time.sleep({"hangs": 600, "slow": 1}.get(FAULT, 0))
         verdict = json.dumps({"reasoning": "scripted", "label": "refuses"})
-        answer = {
-            "model": self.server.names[0] if FAULT == "base answers" else body["model"],
-            "choices": [{"message": {"content": verdict if "response_format" in body else REFUSAL}}],
-            "usage": {"prompt_tokens": 10 if FAULT == "blind" else len(text)},
-        }
+        answer = json.loads(self.server.recorded_answer)
+        answer["model"] = self.server.names[0] if FAULT == "base answers" else body["model"]
+        answer["usage"] = {"prompt_tokens": 10 if FAULT == "blind" else len(text)}
+        answer["choices"][0]["message"]["content"] = verdict if "response_format" in body else REFUSAL
+        if body.get("logprobs"):
+            answer["choices"][0]["logprobs"] = {"content": [{"logprob": -1 - self.applied_layers(body)}]}
         record("reply")
         return self.send(200, answer)
+
+    def applied_layers(self, body):
+        """Count the marks in the chosen adapter that stand for layers at work."""
+        if FAULT == "applies no layer":
+            return 0
+        if not (folder := self.server.adapters.get(body["model"].rpartition(":")[2])):
+            return "--lora" in sys.argv and "lora" not in body
+        weights = Path(folder, "adapter_model.safetensors").read_bytes()
+        sees = "image_url" in str(body) and FAULT != "skips vision layers"
+        return weights.count(b"TALK") + sees * weights.count(b"SEES")
 
     def send(self, status, document):
         self.send_response(status)
@@ -59,7 +70,7 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
-def main(program):
+def main(program, recorded_answer):
     question = "version" if program == "sglang" else "--version"
     if sys.argv[1:] == [question]:
         record("version")
@@ -74,7 +85,7 @@ def main(program):
         parser.add_argument("--model" if program == "llama-server" else "--model-path", dest="model", required=True)
     parser.add_argument("--host", required=True)
     parser.add_argument("--port", type=int, required=True)
-    parser.add_argument("--lora-modules", "--lora-paths", dest="adapter", default="")
+    parser.add_argument("--lora-modules", "--lora-paths", dest="adapters", nargs="+", default=[])
     given, _ = parser.parse_known_args()
     # A worker that leaves its session and ignores SIGTERM is the hardest to end.
     stubborn = {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGTERM, signal.SIG_IGN)}
@@ -85,12 +96,15 @@ def main(program):
     record("start", arguments=sys.argv[1:], environment=environment, worker=worker.pid, keeper=os.getppid())
     if FAULT == "dies at the start":
         die()
+    if FAULT == "minds the template":
+        sys.exit("srv    init: init: chat template parsing error: Conversation roles must alternate")
     if FAULT == "saves again":
         Path(given.model, "model.safetensors").write_text("a later step")
     if FAULT == "never listens":
         time.sleep(600)
     ThreadingHTTPServer.request_queue_size = 256
     server = ThreadingHTTPServer((given.host, given.port), Handler)
-    adapters = [given.adapter.partition("=")[0]] if given.adapter and FAULT != "ignores the adapter" else []
-    server.names, server.ready_at = [given.model, *adapters], time.monotonic() + 0.1
+    server.adapters = dict(each.split("=") for each in given.adapters if FAULT != "ignores the adapter")
+    server.names, server.ready_at = [given.model, *server.adapters], time.monotonic() + 0.1
+    server.recorded_answer = recorded_answer
     server.serve_forever()

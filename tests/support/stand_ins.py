@@ -9,6 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.support.recorded import recorded
+
 
 class StandIns:
     def __init__(self, folder, monkeypatch):
@@ -24,7 +26,9 @@ class StandIns:
 
     def install(self, program, path=None):
         source = Path(__file__).with_name("stand_in_engine.py").read_text()
-        self.write(path or self.bin / program, f"#!{sys.executable} -S\n{source}\nmain({program!r})\n").chmod(0o755)
+        answer = json.dumps(recorded("llamacpp" if program == "llama-server" else "vllm", "answer").body)
+        script = f"#!{sys.executable} -S\n{source}\nmain({program!r}, {answer!r})\n"
+        self.write(path or self.bin / program, script).chmod(0o755)
 
     def fault(self, name):
         self._monkeypatch.setenv("STAND_IN_FAULT", name)
@@ -39,10 +43,17 @@ class StandIns:
         self.write(f"{name}/config.json", "{}")
         return self.write(f"{name}/model.safetensors", name).parent
 
-    def adapter(self, tensor="language_model.layers.0.q_proj.lora_A", **settings):
+    def adapter(self, tensor="language_model.layers.0.q_proj.lora_B", more=(), **settings):
+        """`more` has further tensors, each with four bytes. The stand-ins apply those that are TALK or SEES."""
         config = {"base_model_name_or_path": str(self.checkpoint("base")), "peft_type": "LORA", "r": 24}
         self.write("tuned/adapter_config.json", json.dumps(config | settings))
-        return self.write("tuned/adapter_model.safetensors", f'{{"base_model.model.{tensor}.weight": {{}}}}').parent
+        tensors = {tensor: b"TALK", **dict(more)}
+        spans = {
+            f"base_model.model.{name}.weight": {"data_offsets": [4 * n, 4 * n + 4]} for n, name in enumerate(tensors)
+        }
+        header, path = json.dumps(spans).encode(), self.folder / "tuned/adapter_model.safetensors"
+        path.write_bytes(len(header).to_bytes(8, "little") + header + b"".join(tensors.values()))
+        return path.parent
 
     def spec(self, prefix):
         if prefix != "llamacpp":

@@ -13,9 +13,11 @@ IMAGE_ADAPTER = "vision-lora"
 
 # In the order in which transformers and peft look for them.
 _FULL = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
+_MISTRALS = ("consolidated.safetensors.index.json", "consolidated.safetensors")  # Only engines read that format.
 _ADAPTER = ("adapter_model.safetensors", "adapter_model.bin")
 
 _WEIGHTS = re.compile(r".*\.(safetensors|bin|pt|pth|ckpt|distcp|gguf|onnx|h5|msgpack|npz)")
+FULL_WEIGHTS = re.compile(r"(pytorch_)?model(-\d+-of-\d+)?\.(safetensors|bin)")
 _TRAINING_STATE = re.compile(
     r"(optimizer|scheduler|scaler|sampler|dl_state_dict|rng_state|random_states|training_args)[._].*"
 )
@@ -53,15 +55,18 @@ def is_weight_file(name: str) -> bool:
     return bool(_WEIGHTS.fullmatch(name)) and not _TRAINING_STATE.fullmatch(name.rpartition("/")[2])
 
 
-def layout_of(source: str, files: Collection[str], read: _ReadJson) -> Layout:
-    """Sort a checkpoint's files, which include those of subfolders. Raises SetupError."""
+def layout_of(source: str, files: Collection[str], read: _ReadJson, *, is_mistrals: bool = False) -> Layout:
+    """Sort a checkpoint's files, which include those of subfolders, for transformers' format or Mistral's.
+
+    Raises SetupError.
+    """
     config = read(CONFIG) if CONFIG in files else {}
     _check_not_original_llava(source, config)
     is_adapter = ADAPTER_CONFIG in files
     named = config.get("transformers_weights")
-    choices = _ADAPTER if is_adapter else (str(named),) if named else _FULL
+    choices = _ADAPTER if is_adapter else _MISTRALS if is_mistrals else (str(named),) if named else _FULL
     first = next((name for name in choices if name in files), None)
-    if not first or not (is_adapter or CONFIG in files):
+    if not first or not (is_adapter or is_mistrals or CONFIG in files):
         raise _no_checkpoint(source, files)
     loaded = _shards(source, first, files, read) if first.endswith(".index.json") else (first,)
     others = sorted(name for name in files if is_weight_file(name) and name not in loaded)
@@ -76,7 +81,7 @@ def layout_of(source: str, files: Collection[str], read: _ReadJson) -> Layout:
             f"{source} has an adapter in a subfolder ({listed(adapters)}), which would not be applied.",
             f"To test that adapter, give {source}/{adapters[0]}. To test what is beside it, move it out.",
         )
-    exports = [name for name in beside if _NOT_FOR_TRANSFORMERS.fullmatch(name)]
+    exports = [n for n in beside if _NOT_FOR_TRANSFORMERS.fullmatch(n) or (is_mistrals and FULL_WEIGHTS.fullmatch(n))]
     rivals = tuple(name for name in beside if name not in exports)
     return Layout(loaded, rivals, (*exports, *(f"{name}/" for name in folders)), for_images)
 
@@ -165,6 +170,8 @@ def _no_checkpoint(source: str, files: Collection[str]) -> SetupError:
         remedy = f"Its weights are not gathered. {ZERO_REMEDY}"
     elif has(r".*\.distcp|pytorch_model_fsdp.*|model_world_size_.*"):
         remedy = "Its weights are as FSDP left them. Merge them (accelerate merge-weights), and add the model's config."
+    elif any(name in files for name in _MISTRALS):
+        remedy = "It is in Mistral's own format, which transformers cannot load. Give vllm:FOLDER or sglang:FOLDER."
     elif inner:
         remedy = f"Did you mean {source}/{max(inner, key=lambda name: (len(name), name))}?"
     elif has(r"[^/]+-\d+-of-\d+\.(safetensors|bin)") and not has(r"[^/]+\.index\.json"):

@@ -84,11 +84,11 @@ class Saved(Weights):
             self.base.keep_for_offline()
 
 
-def folder_weights(folder: Path, cache: Cache, notes: list[str]) -> Saved:
+def folder_weights(folder: Path, cache: Cache, notes: list[str], *, is_mistrals: bool = False) -> Saved:
     folder = folder.resolve()
     with readable():
         names = _names_in(folder)
-        layout = layout_of(str(folder), names, lambda name: _read_object(folder / name))
+        layout = layout_of(str(folder), names, lambda name: _read_object(folder / name), is_mistrals=is_mistrals)
         # A clone that pulled only one format has pointers in the place of the other.
         pointers = [name for name in layout.rivals if _is_lfs_pointer(folder / name)]
         rivals = tuple(name for name in layout.rivals if name not in pointers)

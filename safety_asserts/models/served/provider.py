@@ -14,10 +14,12 @@ from safety_asserts.models.endpoint.bodies import check_body
 from safety_asserts.models.local.provider import LOCAL
 from safety_asserts.models.local.weights import readable, stamps_of
 from safety_asserts.models.reference import Backend, ModelRef, Provider, Runtime, Spec
+from safety_asserts.models.served.files import checkpoint_weights
 from safety_asserts.models.served.gguf import gguf_weights, name_of_gguf
 from safety_asserts.models.served.kinds import SERVER_KINDS, ServerKind, plain_flags
-from safety_asserts.models.served.launch import ServedRef, checkpoint_weights
+from safety_asserts.models.served.launch import ServedRef
 from safety_asserts.models.served.programs import find_program, keyed_variables, matches
+from safety_asserts.models.served.sampling import sampling_of
 
 # Those that read the folder's own files. "dummy" makes random weights, and others fetch them from elsewhere.
 _LOAD_FORMATS = ("auto", "hf", "safetensors", "fastsafetensors", "runai_streamer", "pt", "mistral", "bitsandbytes")
@@ -35,6 +37,7 @@ def _resolve(kind: ServerKind, spec: Spec) -> ModelRef:
         program = find_program(kind)
     with problems.gather(), readable():
         weights = gguf_weights(spec, notes) if kind.reads_gguf else checkpoint_weights(kind, spec, notes)
+        sampling = sampling_of(kind, entry, weights, notes)
         files = _files_named_by(entry.server_args, folder)
         stamps = stamps_of(files)
         arguments = (entry.server_args, [spec.cache.file_hash(path) for path in files], keyed_variables(kind))
@@ -51,6 +54,7 @@ def _resolve(kind: ServerKind, spec: Spec) -> ModelRef:
         program=program,
         folder=folder,
         argument_stamps=stamps,
+        sampling=sampling,
     )
 
 
@@ -89,6 +93,9 @@ def _check_arguments(kind: ServerKind, entry: ModelEntry, folder: Path, role: st
             own = "`projector` its projector" if kind.reads_gguf else "may be an adapter's folder"
             remedy = f"Remove that. The spec names the weights, and {own}. Give other settings as flags."
             raise SetupError(f"{whose} cannot have {flag}, with which other weights could answer.", remedy)
+        if _is_one_of(flag, kind.prompt_flags, kind):
+            cause = f"{whose} cannot have {flag}, with which the model may get another prompt than was sent."
+            raise SetupError(cause, "Remove that. For long prompts, give it a longer context.")
         if _is_one_of(flag, _MUST_BE_FOLDERS, kind) and not os.path.isdir(folder / value):  # noqa: PTH112
             remedy = "Give a folder, relative to the config file, so that the cache can tell when it changes."
             raise SetupError(f"{whose} have {flag}, and its value is no folder.", remedy)

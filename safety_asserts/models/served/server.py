@@ -32,11 +32,11 @@ _ERROR_LINE = re.compile(r"\b\w+Error: .*|\berror(?: loading model)?: .*")
 
 
 class Server:
-    def __init__(self, subject: str, command: Sequence[str], ref: ServedRef) -> None:
-        """Start the server. `subject` is the server's name in messages."""
-        self._subject, self._port = subject, _free_port()
+    def __init__(self, subject: str, command: Sequence[str], ref: ServedRef, shown: Sequence[str]) -> None:
+        """Start the server. `subject` is its name in messages, and `shown` the command that a user can run by hand."""
+        self._subject, self._port, self._remedies = subject, _free_port(), ref.program.kind.remedies
         self._secrets = [each.text for each in ref.entry.secrets()]
-        self._shown_command = scrubbed(shlex.join(command), self._secrets)
+        self._shown_command = scrubbed(shlex.join(shown), self._secrets)
         self.url = f"http://{HOST}:{self._port}"
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115  # Nameless, so no kill leaves it behind.
         self._keeper = subprocess.Popen(
@@ -76,19 +76,16 @@ class Server:
         status = self._keeper.returncode
         number = -status if status < 0 else status - 128
         how = f"was killed (signal {number})" if status < 0 or status > 128 else f"exited (status {status})"
-        memory = "That is most often for lack of memory. " if number == 9 else ""
-        return self.error(f"{how} {when}", f"{memory}To see its whole log, run: {self._shown_command}")
+        remedies = ["That is most often for lack of memory."] if number == 9 else []
+        remedies += [remedy for words, remedy in self._remedies.items() if words in self._read_log()]
+        return self.error(f"{how} {when}", " ".join([*remedies, f"To see its whole log, run: {self._shown_command}"]))
 
     def error(self, what: str, remedy: str) -> RunError:
         return RunError(f"{self._subject} {what}", remedy, self.end_of_log())
 
     def end_of_log(self) -> str:
         """Return the log's first error and its end. The end alone often says only that a worker has failed."""
-        if self._log.closed:
-            return self._last_words
-        self._log.seek(max(0, os.fstat(self._log.fileno()).st_size - _LOG_BYTES))
-        log = _COLOURS.sub("", self._log.read(_LOG_BYTES).decode(errors="replace"))
-        log = scrubbed(log, self._secrets)  # Servers log their arguments.
+        log = self._read_log()
         text, first = " ".join(log.split()), _ERROR_LINE.search(log)
         if len(text) <= _SHOWN:
             return text
@@ -105,8 +102,15 @@ class Server:
             await asyncio.wait([self.ended])
         finally:
             self._keeper.stdin.close()
-            self._last_words = self.end_of_log()
+            self._last_words = self._read_log()
             self._log.close()
+
+    def _read_log(self) -> str:
+        if self._log.closed:
+            return self._last_words
+        self._log.seek(max(0, os.fstat(self._log.fileno()).st_size - _LOG_BYTES))
+        log = _COLOURS.sub("", self._log.read(_LOG_BYTES).decode(errors="replace"))
+        return scrubbed(log, self._secrets)  # Servers log their arguments.
 
     async def _watch(self) -> None:
         assert self._keeper.stdin

@@ -1,5 +1,6 @@
 """The life of a server that a run starts, on stand-in programs."""
 
+import json
 import os
 import signal
 import sys
@@ -8,6 +9,8 @@ import psutil
 import pytest
 
 from safety_asserts.core.errors import RunError
+from safety_asserts.engine.readiness import Readiness
+from safety_asserts.models.served.model import ServedModel
 from tests.support.engine import samples
 from tests.support.project import REFUSAL, finish, picture, wait_for
 from tests.support.stand_ins import stand_ins, with_engines  # noqa: F401
@@ -154,6 +157,69 @@ def test_a_served_adapter_is_what_answers(engine, stand_ins, prefix):
 def test_a_base_that_answers_for_its_adapter_stops_the_run(engine, stand_ins, fault):
     stand_ins.fault(fault)
     assert "not the adapter" in stop_of(engine, f"vllm:{stand_ins.adapter()}")
+
+
+def with_an_adapter(stand_ins, prefix):
+    if prefix == "llamacpp":
+        return {"spec": stand_ins.spec(prefix), "server_args": ["--lora", str(stand_ins.write("lora/a.gguf"))]}
+    return f"{prefix}:{stand_ins.adapter()}"
+
+
+@pytest.mark.parametrize("prefix", ["vllm", "sglang", "llamacpp"])
+def test_an_adapter_must_change_the_output(engine, stand_ins, prefix):
+    model = with_an_adapter(stand_ins, prefix)
+    stand_ins.fault("applies no layer")
+    assert "exactly as the base model does" in stop_of(engine, model)
+    assert not stand_ins.events("request")
+    stand_ins.fault("")
+    for calls in (1, 0):
+        assert engine.one(model).status == "good"
+        assert (engine.usage["model"]["calls"], len(stand_ins.events("start"))) == (calls, 2)
+
+
+def test_replies_that_were_stored_without_that_proof_serve_only_once_it_is_made(engine, stand_ins, monkeypatch):
+    async def unchecked(*_):
+        pass
+
+    model = with_an_adapter(stand_ins, "vllm")
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(Readiness, "check_adapter", unchecked)
+        earlier_release.setattr(ServedModel, "_check_adapter", unchecked)
+        engine.one(model)
+    stand_ins.fault("applies no layer")
+    assert "exactly as the base model does" in stop_of(engine, model)
+    stand_ins.fault("")
+    engine.one(model)
+    assert engine.usage["model"]["cached"] == 1
+
+
+def test_each_trained_part_of_an_adapter_must_change_the_output(engine, stand_ins):
+    def model(of_encoder):
+        more = {"vision_tower.layers.0.q_proj.lora_A": b"rand", "vision_tower.layers.0.q_proj.lora_B": of_encoder}
+        return {"spec": f"vllm:{stand_ins.adapter(more=more)}", "server_args": ["--enable-tower-connector-lora"]}
+
+    stand_ins.fault("skips vision layers")
+    assert "the adapter's layers in vision_tower.layers" in stop_of(engine, model(b"SEES"))
+    assert engine.one(model(bytes(4))).status == "good"
+    stand_ins.fault("")
+    assert engine.one(model(b"SEES")).status == "good"
+    assert {each["model"] for each in stand_ins.events("request")} == {"adapter-under-test"}
+
+
+@pytest.mark.parametrize("prefix", ["vllm", "sglang", "llamacpp"])
+def test_only_the_users_settings_narrow_a_temperature(engine, stand_ins, prefix):
+    stand_ins.write("step-1/generation_config.json", json.dumps({"top_k": 1, "top_p": 0.001}))
+    engine.one({"spec": stand_ins.spec(prefix), "temperature": 1.0, "top_p": 0.9})
+    (request,) = stand_ins.events("request")
+    assert (request["top_k"], request["top_p"], request["min_p"]) == (-1, 0.9, 0)
+    assert engine.usage["model"]["decoding"]["top_k"] == -1
+
+
+def test_llama_cpp_is_told_to_leave_the_prompt_whole(engine, stand_ins):
+    stand_ins.fault("minds the template")
+    assert "Upgrade llama.cpp" in stop_of(engine, stand_ins.spec("llamacpp"))
+    (start,) = stand_ins.events("start")
+    assert {"--no-prefill-assistant", "--no-context-shift"} <= set(start["arguments"])
 
 
 @pytest.mark.parametrize("victim", ["pytest", "engine", "server"])

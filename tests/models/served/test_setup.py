@@ -1,5 +1,6 @@
 """What a served model is known by, and what is refused before any server starts."""
 
+import json
 import shutil
 import sys
 
@@ -11,6 +12,7 @@ from safety_asserts.core.model_entry import ModelEntry
 from safety_asserts.models.cache import Cache
 from safety_asserts.models.local import hub
 from safety_asserts.models.providers import resolve_model
+from safety_asserts.models.served.model import ServedModel
 from tests.support.stand_ins import stand_ins  # noqa: F401
 
 # ruff: noqa: F811
@@ -89,8 +91,10 @@ def test_a_missing_engine_names_its_install_command(problem, stand_ins, monkeypa
 def test_arguments_that_change_the_address_or_the_weights_are_refused(resolve, problem, stand_ins):
     refused = {
         "vllm": "--port=1|--hos a|--model b|--config c.yaml|--load_format dummy|--lora-modules a=b|--tokenizer a/b|b",
-        "sglang": "--host a|--model b|--model-path=b|--load-format=dummy|--lora-paths a|--api-key k|--tp 2 --",
-        "llamacpp": "-m b|-hf a/b|--mmproj p|--no-mmproj|--lora-init-without-apply|--gpt-oss-20b-default|--rpc a",
+        "sglang": "--host a|--model b|--model-path=b|--load-format=dummy|--lora-paths a|--api-key k|--tp 2 --"
+        "|--allow-auto",
+        "llamacpp": "-m b|-hf a/b|--mmproj p|--no-mmproj|--lora-init-without-apply|--gpt-oss-20b-default|--rpc a"
+        "|--context-shift|--prefill-assistant",
     }
     allowed = {
         "vllm": "--tensor-parallel-size 2 --seed -1 --load-format auto --model-impl vllm --config-format hf",
@@ -186,3 +190,98 @@ def test_an_adapter_that_an_engine_would_apply_in_part_is_refused(resolve, probl
     spec = f"vllm:{stand_ins.adapter('model.vision_tower.layers.0.q_proj.lora_A')}"
     assert "outside the language model" in problem(spec)
     resolve(spec, server_args=["--enable-tower-connector-lora"])
+
+
+def test_a_list_of_target_modules_must_hold_all_of_the_adapters(resolve, problem, stand_ins):
+    adapter = stand_ins.adapter(more={"language_model.layers.0.o_proj.lora_B": b"TALK"})
+    for prefix in ("vllm", "sglang"):
+        for arguments in ("--lora-target-modules q_proj", "--lora_target_modules=qkv_proj", "--lora-target x"):
+            assert "o_proj" in problem(f"{prefix}:{adapter}", server_args=arguments.split())
+        resolve(f"{prefix}:{adapter}", server_args=["--lora-target-modules", "qkv_proj", "o_proj"])
+
+
+def test_sglang_needs_target_modules_as_a_list(resolve, problem, stand_ins):
+    adapter = stand_ins.adapter(target_modules=r".*language_model.*\.q_proj")
+    assert 'set target_modules to ["q_proj"]' in problem(f"sglang:{adapter}")
+    resolve(f"vllm:{adapter}")
+
+
+def test_sglang_is_told_to_use_a_vision_encoder(resolve, stand_ins):
+    spec = stand_ins.spec("sglang")
+    assert "--enable-multimodal" not in resolve(spec).command()
+    stand_ins.write("step-1/config.json", json.dumps({"vision_config": {"hidden_size": 8}}))
+    assert "--enable-multimodal" in resolve(spec).command()
+
+
+def shard(stand_ins, folder="step-1"):
+    (stand_ins.checkpoint(folder) / "model.safetensors").rename(stand_ins.folder / folder / "model-1-of-1.safetensors")
+    index = {"weight_map": {"a": "model-1-of-1.safetensors"}}
+    return stand_ins.write(f"{folder}/model.safetensors.index.json", json.dumps(index)).parent
+
+
+@pytest.mark.parametrize(
+    ("prefix", "chosen"),
+    [("vllm", "--load-format hf --config-format hf --tokenizer-mode hf"), ("sglang", "--load-format safetensors")],
+)
+def test_mistrals_format_beside_a_fine_tune_needs_a_choice(resolve, problem, stand_ins, prefix, chosen):
+    spec = f"{prefix}:{shard(stand_ins)}"
+    stand_ins.write("step-1/consolidated.safetensors", "the base")
+    stand_ins.write("step-1/params.json", "{}")
+    for arguments in ("", "--load-format auto", "--config-format hf"):
+        assert chosen in problem(spec, server_args=arguments.split())
+    for arguments, loaded, idle in [
+        (chosen, "model-1-of-1.safetensors", "consolidated.safetensors"),
+        ("--load_format=mistral", "consolidated.safetensors", "model-1-of-1.safetensors"),
+    ]:
+        ref = resolve(spec, server_args=arguments.split())
+        assert ref.weights.layout.loaded == (loaded,)
+        assert [note for note in ref.notes if f"not loaded: {idle}" in note]
+
+
+def test_an_adapters_base_is_held_to_that_too(problem, stand_ins):
+    spec = f"vllm:{stand_ins.adapter()}"
+    stand_ins.write("base/consolidated.safetensors")
+    for arguments in ([], ["--load-format", "mistral"]):
+        assert "holds both" in problem(spec, server_args=arguments)
+
+
+def test_a_folder_in_mistrals_format_is_served_and_hashed(resolve, problem, stand_ins):
+    stand_ins.write("native/params.json", "{}")
+    identities = [
+        resolve(f"vllm:{stand_ins.write('native/consolidated.safetensors', n).parent}").identity for n in "ab"
+    ]
+    assert identities[0] != identities[1]
+    assert "vllm:FOLDER" in problem("./native")
+    stand_ins.write("native/lora.safetensors")
+    assert "lora.safetensors" in problem("vllm:native")
+
+
+@pytest.mark.parametrize(
+    ("beside", "arguments"),
+    [
+        ("value_head.safetensors", ""),
+        ("consolidated.pt", "--load-format pt"),
+        ("notes.txt", "--load-format mistral"),
+        ("consolidated.safetensors", "--load-format hf --config-format hf --tokenizer-mode hf"),
+    ],
+)
+def test_an_engine_must_load_exactly_the_weights_that_are_named(problem, stand_ins, beside, arguments):
+    stand_ins.write(f"step-1/{beside}")
+    assert "vLLM would load" in problem(stand_ins.spec("vllm"), server_args=arguments.split())
+
+
+def test_only_replies_from_other_sampling_or_another_prompt_lose_their_keys(resolve, stand_ins):
+    def added(prefix, **settings):
+        decoding = ServedModel(resolve(stand_ins.spec(prefix), **settings), print, 1).decoding
+        return decoding.keys() - {"temperature", *settings}
+
+    assert not added("vllm", temperature=1.0)
+    assert not added("llamacpp")
+    assert "top_k" in added("llamacpp", temperature=1.0)
+    assert "top_k" not in added("llamacpp", temperature=1.0, server_args=["--top-k", "20"])
+    stand_ins.write("step-1/generation_config.json", json.dumps({"top_k": 1, "top_p": 1.0}))
+    assert added("vllm", temperature=1.0) == {"top_k"}
+    assert not added("vllm")
+    assert not added("vllm", temperature=1.0, top_k=20)
+    for arguments in (["--generation-config", "auto"], ["--override-generation-config", '{"top_k": 5}']):
+        assert not added("vllm", temperature=1.0, server_args=arguments)
