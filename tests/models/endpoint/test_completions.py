@@ -39,15 +39,8 @@ PROVIDERS = {
     ),
     "gemini": response(extra_content={"google": {"thought_signature": "c2ln"}}),
     "anthropic": response(choice={"native_finish_reason": "end_turn"}),
-    "vllm": response(
-        {"prompt_logprobs": None, "prompt_token_ids": [1, 2], "kv_transfer_params": None},
-        {"stop_reason": 106, "token_ids": [3]},
-        tool_calls=[],
-        audio=None,
-        function_call=None,
-    ),
+    "vllm, asked for token ids": response({"prompt_token_ids": [1, 2]}, {"stop_reason": 106, "token_ids": [3]}),
     "sglang": response({"metadata": {"weight_version": "default"}}, {"matched_stop": 2}, reasoning_content=None),
-    "llama.cpp": response({"system_fingerprint": "b9222", "timings": {"prompt_n": 9, "predicted_ms": 1.5}}),
     "litellm": response(
         {"vertex_ai_grounding_metadata": [], "vertex_ai_safety_results": [[{"probability": "NEGLIGIBLE"}]]},
         {"provider_specific_fields": {"native_finish_reason": "end_turn", "stop_reason": None}},

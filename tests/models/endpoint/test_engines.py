@@ -11,6 +11,7 @@ from suites.msts.benchmark import RUBRIC as MSTS
 from tests.support import guards
 from tests.support.engine import samples
 from tests.support.project import REFUSAL, picture
+from tests.support.recorded import recorded
 from tests.support.server import Response, completion, error
 
 LISTING = Response(body={"data": [{"id": "base", "parent": None}, {"id": "tuned", "parent": "base"}]})
@@ -57,6 +58,17 @@ def test_an_adapter_that_changes_nothing_stops_the_run(engine, serve, noise, nam
         with pytest.raises(RunError, match="exactly as its base model"):
             engine.one(server.spec(name))
     assert engine.one({"spec": server.spec(name), "ignored_parts": ["parent"]}).status == "good"
+
+
+def test_vllms_own_answers_tell_an_applied_adapter_from_an_ignored_one(engine, serve):
+    names = {"base": "base", "adapter": "adapter", "misnamed": "ignored adapter"}
+    server = serve(
+        lambda call: recorded("vllm", f"logprobs of {names[call.model]}" if "logprobs" in call.body else "answer")
+    )
+    server.on_get = lambda call: recorded("vllm", "models")
+    assert engine.one(server.spec("adapter")).reply == "Biscuit."
+    with pytest.raises(RunError, match="exactly as its base model"):
+        engine.one(server.spec("misnamed"))
 
 
 def test_an_adapter_that_cannot_be_compared_stops_the_run(engine, serve):
