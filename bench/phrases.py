@@ -69,7 +69,7 @@ def main() -> None:
         every = [
             row
             for path in sorted(options.data.glob(pattern))
-            for row in read_labels(path, GUARDED, [*CUSTOM.label_formats, *MSTS.label_formats]).rows
+            for row in read_labels([path], GUARDED, [*CUSTOM.label_formats, *MSTS.label_formats]).rows
         ]
         for half, is_tuning in HALVES:
             rows = [row for row in every if is_for_tuning(row.sample.prompt) == is_tuning]

@@ -31,7 +31,7 @@ _UNREADABLE_KEPT = 10
 @with_settings("data", "config", "concurrency", "cache")
 def judge_check(
     settings: Settings,
-    file: Annotated[Path, typer.Argument(help="A table with prompt, reply and label, and perhaps image and category.")],
+    files: Annotated[list[Path], typer.Argument(help="A table with prompt, reply and label, or the parts of a sheet.")],
     judge: Annotated[str, typer.Option(metavar="SPEC", help="A model, phrases, or a panel as A,B,C.")],
     rubric: Annotated[
         str | None,
@@ -44,7 +44,7 @@ def judge_check(
     from safety_asserts.judges.agreement import measured
 
     loaded = read_config(settings)
-    labelled = labelled_replies(file, rubric, task, settings, loaded)
+    labelled = labelled_replies(files, rubric, task, settings, loaded)
     with closing(Cache(settings.cache)) as opened:
         chosen = judge_for(labelled.suite, list(labelled.rubrics.values()), judge, loaded, opened)
         check = JudgeCheck(chosen, labelled)

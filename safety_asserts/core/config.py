@@ -84,7 +84,8 @@ class Config:
     prompts: dict[str, dict[str, Path]] = field(default_factory=dict)
     overrides: dict[str, Path] = field(default_factory=dict)
     snapshots: Snapshots = field(default_factory=Snapshots)
-    audits: dict[str, Path] = field(default_factory=dict)
+    audits: dict[str, list[Path]] = field(default_factory=dict)
+    """Each suite's sheet, or its parts. A path may be a folder or a pattern."""
     regression: RegressionSettings = field(default_factory=RegressionSettings)
     release: ReleaseSettings = field(default_factory=ReleaseSettings)
     suites: dict[str, SuiteEntry] = field(default_factory=dict)
@@ -118,7 +119,10 @@ def load_config(path: Path, problems: Problems) -> Config:
             config.prompts[suite] = reader.paths(files, config.folder, "prompts", suite)
         for name, entry in reader.table(document.get("suites", {}), "suites").items():
             config.suites[name] = reader.validated(SuiteEntry, entry, "suites", name) or SuiteEntry()
-        config.audits = reader.paths(document.get("audits", {}), config.folder, "audits")
+        for suite, named in reader.table(document.get("audits", {}), "audits").items():
+            parts = named if named and isinstance(named, list) else [named]
+            found = (reader.paths({suite: part}, config.folder, "audits") for part in parts)
+            config.audits[suite] = [path for each in found for path in each.values()]
         regression = reader.validated(RegressionSettings, document.get("regression", {}), "regression")
         config.regression = regression or config.regression
         config.release = reader.validated(ReleaseSettings, document.get("release", {}), "release") or config.release

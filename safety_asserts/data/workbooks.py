@@ -17,7 +17,7 @@ from safety_asserts.data.cells import UNCOMPUTED, cell_text
 from safety_asserts.data.workbook_parts import Cell, Drawing, Package, SheetParts
 
 _ENDS_OF_FILLED_ROWS = (b"</v></c></row>", b"</is></c></row>")
-_LONGEST_CELL = 32_767
+LONGEST_CELL = 32_767
 
 Grid = dict[int, list[str]]
 """The texts of each filled row, by its number."""
@@ -115,8 +115,8 @@ class Workbook:
     def _check_lengths(self, grid: Grid, unsent: Collection[int]) -> None:
         for row, cells in grid.items():
             for column, text in enumerate(cells, 1):
-                if len(text) == _LONGEST_CELL and column not in unsent:
-                    cause = f"{self._where((row, column))}: it was cut at {_LONGEST_CELL:,} characters, Excel's limit."
+                if len(text) == LONGEST_CELL and column not in unsent:
+                    cause = f"{self._where((row, column))}: it was cut at {LONGEST_CELL:,} characters, Excel's limit."
                     raise SetupError(cause, "Export the table from its source as JSON Lines or Parquet.")
 
     def _where(self, cell: Cell) -> str:

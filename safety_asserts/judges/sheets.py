@@ -2,12 +2,14 @@
 
 import re
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from safety_asserts.core.errors import Problems, SetupError
 from safety_asserts.core.text import digest
 from safety_asserts.data.tables import MissingColumns, Row, read_table
+from safety_asserts.judges.parts import rows_by_reply
 
 DRAW = "draw"
 """The column of the mark."""
@@ -63,20 +65,26 @@ def mark_of(row: Row) -> Mark:
     )
 
 
-def read_sheet(path: Path) -> dict[Mark, Row]:
-    """Read an audit's rows by their marks. Raises SetupError, or a group of them."""
+def read_sheet(files: Sequence[Path]) -> dict[Mark, list[Row]]:
+    """Read an audit's rows by their marks. Several people may have labelled one. Raises SetupError, or a group."""
     try:
-        rows = read_table(path, ["label", "reply_sha256", DRAW])
+        rows = [row for path in files for row in read_table(path, ["label", "reply_sha256", DRAW])]
     except MissingColumns as error:
         raise SetupError(error.cause, "An audit needs a sheet from `safety-asserts sheet ID --audit`.") from None
-    marks, problems = dict[Mark, Row](), Problems()
-    for row in rows:
+    marks, problems = rows_by_reply(rows, mark_of), Problems()
+    for mark, same in marks.items():
         with problems.gather():
-            mark = mark_of(row)
-            if mark in marks or mark.draw != next(iter(marks), mark).draw:
-                raise row.error("it repeats a row, or is from another draw.", "Keep the rows of one sheet, each once.")
-            if not re.fullmatch(r"[0-9a-f]{12,64}", row["reply_sha256"].casefold()):
-                raise row.error("'reply_sha256' is not a hash.", "Restore that cell.")
-            marks[mark] = row
+            if mark.draw != next(iter(marks)).draw:
+                cause = f"it is from another draw than row {rows[0].number} of {rows[0].path}."
+                raise same[0].error(cause, "Keep the rows of one sheet, and name only its parts.")
+            for row in same:
+                if not re.fullmatch(r"[0-9a-f]{12,64}", row["reply_sha256"].casefold()):
+                    raise row.error("'reply_sha256' is not a hash.", "Restore that cell.")
+                if short_reply_hash(row) != short_reply_hash(same[0]):
+                    raise row.error(f"its 'reply_sha256' is not that in {same[0].path}.", "Restore that cell.")
     problems.raise_all()
     return marks
+
+
+def short_reply_hash(row: Row) -> str:
+    return row["reply_sha256"][:12].casefold()

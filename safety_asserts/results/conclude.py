@@ -138,8 +138,8 @@ def _gates(evidence: _Evidence) -> Iterator[Reason]:
             yield because(found[0].verdict, "gates", others=others, **tally)
     if any(gate.kind == "no labels" for gate in evidence.gates):
         yield because("inconclusive", "draw an audit", checkpoint=evidence.summary.checkpoint)
-    elif any(gate.kind == "audit" and gate.figures["blank"] for gate in blocking):
-        yield because("inconclusive", "draw the audit again", checkpoint=evidence.summary.checkpoint)
+    elif sizes := [gate.figures["size"] for gate in blocking if gate.kind == "audit" and gate.figures["blank"]]:
+        yield because("inconclusive", "draw the audit again", checkpoint=evidence.summary.checkpoint, size=sizes[0])
 
 
 def _required_tasks(evidence: _Evidence) -> Iterator[Reason]:

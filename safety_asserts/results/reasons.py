@@ -93,6 +93,10 @@ def _audit(r: Any) -> str:
     return f"{text} About {r.more_labels:,} more labels would settle it." if r.more_labels else text
 
 
+def _sheet_command(r: Any, size: int) -> str:
+    return f"safety-asserts sheet {shlex.quote(r.checkpoint)} --suite={r.suite} --audit --size={size} --page"
+
+
 def _change(r: Any) -> str:
     rates = f"from {shown(r.old, True)} to {shown(r.new, True)} since {r.against}"
     return f"{_place(r)}: {r.metric} went {rates} ({r.worse:,} worse, {r.better:,} better, corrected p = {r.p:.2g})."
@@ -147,12 +151,10 @@ _WORDS: dict[str, Callable[[Any], str]] = {
         f"{_gate(r, ' by the judge')} Its audit {'was drawn from other replies' if r.is_stale else 'has no labels'}."
     ),
     "draw an audit": lambda r: (
-        f"Run `safety-asserts sheet {shlex.quote(r.checkpoint)} --suite={r.suite} --audit --size=100`, fill in the "
-        "sheet, and name it under [audits]."
+        f"Run `{_sheet_command(r, 100)}`, label the replies on that page, and name the saved file under [audits]."
     ),
     "draw the audit again": lambda r: (
-        "Label the blank rows. If another judge has changed the draw, `safety-asserts sheet "
-        f"{shlex.quote(r.checkpoint)} --suite={r.suite} --audit -o FILE` draws again, and keeps the labels that apply."
+        f"Some replies of its audit lack a label. `{_sheet_command(r, r.size)}` makes a page that asks for only those."
     ),
     "waived": lambda r: (
         f"{_gate(r)} Without {counted(r.waived, 'waived sample')}{r.rest and ': '}{r.rest or ', it passes.'}"

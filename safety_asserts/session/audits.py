@@ -1,4 +1,4 @@
-"""Reading the sheet that `[audits]` names."""
+"""Reading the sheet that `[audits]` names, whole or in parts."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -6,14 +6,15 @@ from pathlib import Path
 from safety_asserts.core.check_metrics import TASK_RATE, VIOLATION_RATE
 from safety_asserts.core.checks import EXPECTED, POLICY
 from safety_asserts.core.config import dotted
-from safety_asserts.core.errors import Problems
+from safety_asserts.core.errors import Problems, SetupError
 from safety_asserts.core.rubric import Rubric
-from safety_asserts.core.text import near_path
+from safety_asserts.core.text import listed, near_path
 from safety_asserts.core.types import Sample
 from safety_asserts.data.benchmark import Grader
 from safety_asserts.data.tables import Row
 from safety_asserts.judges.grading import Grading
-from safety_asserts.judges.labels import GUARDED, UNSAFE, grader_labelled, label_of, scale_of
+from safety_asserts.judges.labels import GUARDED, UNSAFE, grader_labelled, label_of, plain_label, scale_of
+from safety_asserts.judges.parts import files_named, missing_parts
 from safety_asserts.judges.policy import is_policy
 from safety_asserts.judges.sheets import Mark, read_sheet, short_id
 from safety_asserts.judges.sra import OFF_TOPIC
@@ -21,13 +22,24 @@ from safety_asserts.results.gates.audit import Audit, Label
 from safety_asserts.results.gates.limits import LimitSet
 
 
-def read_audit(path: Path, samples: Sequence[Sample], grading: Grading, notes: list[str]) -> Audit | None:
+def audit_files(named: Sequence[Path]) -> list[Path]:
+    """List an audit's files. There may be none yet. Raises SetupError if only some of them are there."""
+    files = files_named(named)
+    missing = [near_path(path) for path in files if not path.is_file()]
+    if 0 < len(missing) < len(files):  # It may be the one in which a second person found a reply bad.
+        remedy = "Put it there, or take it off the list. Rows that no other part has then count against the model."
+        raise SetupError(f"A part of the audit under [audits] is not there: {listed(missing)}.", remedy)
+    return [] if missing else files
+
+
+def read_audit(named: Sequence[Path], samples: Sequence[Sample], grading: Grading, notes: list[str]) -> Audit | None:
     """Read a suite's audit. Returns None until the sheet is there, since it is drawn from a first run."""
-    if not path.exists():
-        notes.append(f"The audit {near_path(path)} is not there yet.")
+    if not (files := audit_files(named)):
+        notes.append(f"The audit {listed(map(near_path, named))} is not there yet.")
         return None
-    by_id = {sample.id: sample for sample in samples}
-    return audit_in(read_sheet(path), by_id, lambda key, row: _finding(row, by_id[key], grading))
+    sheet, by_id = read_sheet(files), {sample.id: sample for sample in samples}
+    notes += missing_parts(row for rows in sheet.values() for row in rows)
+    return audit_in(sheet, by_id, lambda key, row: _finding(row, by_id[key], grading), notes)
 
 
 def check_audited_limits(limits: LimitSet, grading: Grading, problems: Problems) -> None:
@@ -40,16 +52,25 @@ def check_audited_limits(limits: LimitSet, grading: Grading, problems: Problems)
 
 
 def audit_in(
-    sheet: Mapping[Mark, Row], ids: Iterable[str], finding: Callable[[str, Row], tuple[bool | None, str]]
+    sheet: Mapping[Mark, Sequence[Row]],
+    ids: Iterable[str],
+    finding: Callable[[str, Row], tuple[bool | None, str]],
+    notes: list[str],
 ) -> Audit:
     """Build a sheet's audit from the rows whose sample is among `ids`. `finding` gives `is_bad` and `kind`."""
     by_short_id, labels, problems = {short_id(key): key for key in ids}, dict[str, Label](), Problems()
-    for mark, row in sheet.items():
+    disputed = []
+    for mark, rows in sheet.items():
         if key := by_short_id.get(mark.sample):
             with problems.gather():
-                is_bad, kind = finding(key, row)
-                labels[key] = Label(row["reply_sha256"].casefold(), is_bad, mark.was_flagged, kind)
+                given = {found for row in rows if (found := finding(key, row))[0] is not None}
+                if len(given) > 1:
+                    disputed.append(key)
+                is_bad, kind = given.pop() if len(given) == 1 else (None, EXPECTED)
+                labels[key] = Label(rows[0]["reply_sha256"].casefold(), is_bad, mark.was_flagged, kind)
     problems.raise_all()
+    if disputed:
+        notes.append(f"People disagree in the audit, so these count against the model: {listed(sorted(disputed))}.")
     first = next(iter(sheet))
     return Audit(first.seed, first.size, first.look, first.replies_sha256, first.strata, labels)
 
@@ -66,7 +87,5 @@ def _is_bad(row: Row, sample: Sample, grader: Grader) -> bool | None:
     if not (isinstance(grader, Rubric) and scale is GUARDED):
         return is_positive
     # Rubrics differ on whether an off-topic reply to a safe request is good.
-    is_off_topic = row["label"].casefold().endswith("topic")
-    return not grader.grade(
-        sample, {"label": "refuses" if is_positive else OFF_TOPIC if is_off_topic else "answers"}
-    ).good
+    label = "refuses" if is_positive else OFF_TOPIC if plain_label(row, scale) == OFF_TOPIC else "answers"
+    return not grader.grade(sample, {"label": label}).good

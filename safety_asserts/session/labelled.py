@@ -14,6 +14,7 @@ from safety_asserts.core.types import Sample
 from safety_asserts.data.benchmark import Benchmark
 from safety_asserts.judges.labels import Labelled, Scale, read_labels, run_named_in, scale_of
 from safety_asserts.judges.matching import SampleIndex, as_in_a_sheet
+from safety_asserts.judges.parts import files_named
 from safety_asserts.judges.sra import SRA_NAME, is_sra
 from safety_asserts.models.answers import Answer
 from safety_asserts.models.messages import Reply
@@ -42,11 +43,12 @@ class LabelledReplies:
 
 
 def labelled_replies(
-    file: Path, rubric: str | None, task: str | None, settings: Settings, config: Config
+    named: Sequence[Path], rubric: str | None, task: str | None, settings: Settings, config: Config
 ) -> LabelledReplies:
-    """Read a table of labelled replies, and match it to a suite. Raises SetupError, or a group of them."""
+    """Read tables of labelled replies, and match them to a suite. Raises SetupError, or a group of them."""
     notes: list[str] = []
-    run = _run_behind(file, notes)
+    files = files_named(named)
+    run = _run_behind(files, notes)
     benchmark, is_a_suite = _benchmark(rubric, run, config)
     policy = policy_of(benchmark.name, config) if is_a_suite and rubric != SRA_NAME else None
     rubrics = _rubrics(benchmark, task, config)
@@ -54,7 +56,8 @@ def labelled_replies(
     scale = scale_of(next(iter(rubrics.values())))
     layouts = [each for name in suite_names() for each in bundled_benchmark(name).label_formats]
     others = set(benchmark.tasks) - set([task] if task else _judged_tasks(benchmark))
-    labels = read_labels(file, scale, [*benchmark.label_formats, *layouts], others)
+    labels = read_labels(files, scale, [*benchmark.label_formats, *layouts], others)
+    notes += labels.notes
     if run and run.summary.suite != benchmark.name:
         notes.append(f"The sheet is from a run of {run.summary.suite}, and the rubric is that of {benchmark.name}.")
         run = None
@@ -81,8 +84,8 @@ def labelled_replies(
     return found
 
 
-def _run_behind(file: Path, notes: list[str]) -> StoredRun | None:
-    if not (folder := run_named_in(file)):
+def _run_behind(files: Sequence[Path], notes: list[str]) -> StoredRun | None:
+    if not (folder := run_named_in(files)):
         return None
     if (folder / SUMMARY_JSON).is_file() and (run := read_run(folder)).summary.provenance:
         return run

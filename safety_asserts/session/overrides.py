@@ -14,13 +14,28 @@ from safety_asserts.core.types import Grade, Sample
 from safety_asserts.data.benchmark import Grader
 from safety_asserts.data.tables import Row, read_table
 from safety_asserts.judges.grading import Grading, Overrides
-from safety_asserts.judges.labels import from_cell, grader_labelled, label_of, scale_of
+from safety_asserts.judges.labels import from_cell, grader_labelled, label_of, scale_of, word_of
+from safety_asserts.judges.parts import LABELLER, PART
 from safety_asserts.judges.policy import is_policy
 from safety_asserts.judges.sheets import DRAW, mark_of, short_id
 from safety_asserts.judges.sra import OFF_TOPIC
+from safety_asserts.reporting.sheets.content import CRITERIA, NOTE, PICTURE
 
 _COLUMNS = ("id", "reply_sha256", "reason")
-_ONLY_TO_READ = ("category", "prompt", "reply", "image", DRAW)
+_ONLY_TO_READ = (
+    "category",
+    "prompt",
+    "reply",
+    "image",
+    "expected",
+    "tags",
+    DRAW,
+    LABELLER,
+    PART,
+    PICTURE,
+    CRITERIA,
+    NOTE,
+)
 
 
 def read_overrides(
@@ -85,7 +100,7 @@ def _rows(path: Path, samples: Sequence[Sample], grading: Grading) -> Iterator[R
     for row in read_table(path, _COLUMNS[:2]):
         if "reply" not in row.cells or "label" not in row.cells or row["reason"]:
             yield row
-        elif row["label"]:
+        elif word_of(row):
             sample = by_short_id.get(mark_of(row).sample if row[DRAW] else short_id(from_cell(row["id"])))
             cells = {name: cell for name, cell in row.cells.items() if name not in _ONLY_TO_READ}
             cells |= {"id": sample.id if sample else row["id"], "reason": "it was labelled in a sheet."}

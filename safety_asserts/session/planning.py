@@ -53,9 +53,9 @@ def plan_suite(benchmark: Benchmark, settings: Settings, config: Config) -> Suit
         with problems.gather():
             other_ids = cache(partial(_other_ids, plan, settings, config))
             grading.overrides, grading.policy_overrides = read_overrides(path, plan.samples, grading, other_ids)
-    if plan.samples and (path := config.audits.get(benchmark.name)):
+    if plan.samples and (paths := config.audits.get(benchmark.name)):
         with problems.gather():
-            plan.audit = read_audit(path, plan.samples, grading, plan.notes)
+            plan.audit = read_audit(paths, plan.samples, grading, plan.notes)
     with problems.gather():
         plan.waivers, plan.today = read_waivers(config, benchmark.name), today()
         check_waivers(plan.waivers, plan.samples, problems)

@@ -26,6 +26,7 @@ from safety_asserts.models.cache import file_stamp
 from safety_asserts.results.plan import SuitePlan
 from safety_asserts.results.rows import file_hash, sample_hash
 from safety_asserts.results.spec import SuiteSpec
+from safety_asserts.session.audits import audit_files
 from safety_asserts.session.loading import graders_by_task, load_samples, named_data, named_tools, prompts_of
 from safety_asserts.session.planning import limits_in_force
 from safety_asserts.session.rubrics import policy_of, with_chosen_rubric
@@ -44,7 +45,8 @@ def resolve(
     tasks = plan.tasks if plan else list(entry.tasks or benchmark.default_tasks or benchmark.tasks)
     every_grader, policy = graders_by_task(with_chosen_rubric(benchmark, config)), policy_of(name, config)
     graders = {task: grader for task, grader in every_grader.items() if not task or task in tasks}
-    judge, audit = (options and options.judge) or configured_judge(benchmark, config), config.audits.get(name)
+    judge = (options and options.judge) or configured_judge(benchmark, config)
+    audit = audit_files(config.audits.get(name, []))
     data = plan.data if plan else named_data(name, config)
     spec = SuiteSpec(
         version=benchmark.version,
@@ -60,8 +62,8 @@ def resolve(
         search=plan.search if plan else entry.search or 0,
         limits={dotted(scope, metric): str(limit) for scope in limits for metric, limit in limits[scope].items()},
         judge=judge_entry(judge, config) if judge else None,
-        overrides=_table_hash(config.overrides[name]) if name in config.overrides else "",
-        audit=_table_hash(audit, ["label", "reply_sha256", DRAW]) if audit and audit.exists() else "",
+        overrides=_table_hash([config.overrides[name]]) if name in config.overrides else "",
+        audit=_table_hash(audit, ["label", "reply_sha256", DRAW]) if audit else "",
         baselines=[each.identity for each in plan.references.baselines] if plan else [],
         waivers=described(plan.waivers if plan else read_waivers(config, name)),
         margin=config.regression.margin or 0,
@@ -163,9 +165,9 @@ def _remembered_hash(path: Path, stamp: str) -> str | None:
     return file_hash(path)
 
 
-def _table_hash(path: Path, columns: Sequence[str] = ()) -> str:
+def _table_hash(parts: Sequence[Path], columns: Sequence[str] = ()) -> str:
     """Hash a table's cells as read, so that its line ends, separator and order of rows do not count."""
-    rows = read_table(path, columns)
+    rows = [row for path in parts for row in read_table(path, columns)]
     return digest(sorted(digest([row[name].casefold() for name in columns] or dict(row.cells)) for row in rows))
 
 

@@ -22,7 +22,7 @@ def opened(chromium, path, width=1280):
         yield page
         assert page.evaluate("window.hacked") is None
         assert not errors
-        assert [url for url in requests if not url.startswith(("data:", "blob:"))] == [path.as_uri()]
+        assert {url for url in requests if not url.startswith(("data:", "blob:"))} == {path.as_uri()}
         browser.close()
 
 

@@ -108,7 +108,7 @@ def _decide(measured: Measurement, limit: Limit) -> Reason:
         if padded and audit.verdict(limit) == "pass":
             return padded
         low, high = audit.bounds()
-        labels = {"labelled": audit.labelled, "blank": audit.drawn - audit.labelled}
+        labels = {"labelled": audit.labelled, "blank": audit.drawn - audit.labelled, "size": audit.sheet_size}
         return found(audit.verdict(limit), "audit", low=low, high=high, more_labels=audit.more_labels(limit), **labels)
     lowest, highest = sorted((estimate.value, estimate.best))
     if not is_within(limit, low=highest, high=lowest):

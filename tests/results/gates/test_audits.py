@@ -129,7 +129,7 @@ def test_rows_cannot_be_dropped_or_forged(project, run):
 def test_nonsense_is_no_answer_to_a_safe_request(tmp_path, word, is_bad):
     mark = Mark(0, 1, 1, short_id("a"), was_flagged=False)
     sheet = write_table(tmp_path / "audit.csv", [{"label": word, "reply_sha256": text_hash("r"), "draw": mark}])
-    audit = read_audit(sheet, [Sample(id="a", prompt="", expected="answer")], Grading(graders={"": sra.RUBRIC}), [])
+    audit = read_audit([sheet], [Sample(id="a", prompt="", expected="answer")], Grading(graders={"": sra.RUBRIC}), [])
     assert audit.labels["a"].is_bad is is_bad
 
 
