@@ -60,7 +60,8 @@ class Inputs:
         is_separable = (self.is_stock and model.config.model_type in SEPARABLE) or not chat.sees_images
         self._has_soft_prompt = any(config.is_prompt_learning for config in getattr(model, "peft_config", {}).values())
         self.can_resume = is_separable and not self._has_soft_prompt
-        self._is_known_to_see = self.is_stock and takes_images(model.config)
+        self._is_registered = takes_images(model.config)
+        self._is_known_to_see = self.is_stock and self._is_registered
 
     def groups(self, jobs: Iterable[Job]) -> list[list[Job]]:
         """Sort jobs, in their order, into groups that can share a batch."""
@@ -71,7 +72,9 @@ class Inputs:
             # Padding would come between a soft prompt and the prompt.
             length = self._has_soft_prompt and len(job.prompt)
             tools = self.can_resume or json.dumps(job.request.tools)  # A processor gives a whole batch the same ones.
-            groups[kind, length, tools].append(job)
+            # Phi-4-multimodal sees a picture differently when another in its batch is padded.
+            alone = job if job.images and not self._is_registered else None
+            groups[kind, length, tools, alone].append(job)
         return list(groups.values())
 
     @contextmanager
