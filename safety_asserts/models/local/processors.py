@@ -111,7 +111,7 @@ def prefer_pillow(processor: Any, ref: LocalRef) -> None:
     transformers takes torchvision's where that is installed, and its pixels differ a little. Replies are stored under
     one key on both kinds of machine, so they must not depend on that.
     """
-    images = getattr(processor, "image_processor", None)
+    images: Any = getattr(processor, "image_processor", None)
     needs_torchvision = hasattr(processor, "video_processor") or "torchvision" in getattr(processor, "__backends", ())
     if needs_torchvision or ref.entry.processor.keys() & {"backend", "use_fast"}:
         return
