@@ -75,6 +75,15 @@ def test_a_category_that_left_the_data_is_no_pass(tmp_path, role):
     assert conclude(plan_of(LOOSE, **kept), outcomes()[:16]).partial
 
 
+@pytest.mark.parametrize(("role", "verdict"), [("baseline", "inconclusive"), ("snapshot", "pass")])
+def test_samples_that_left_a_snapshot_are_named_and_count_as_unknowns_in_its_paired_tests(tmp_path, role, verdict):
+    references = as_a(role, read_snapshot(snapshot_of(tmp_path, outcomes()), "own"))
+    kept = [each for each in outcomes() if each.sample.id not in {f"A{n}" for n in range(1, 12, 2)}]
+    samples = [each.sample for each in kept]
+    summary = conclude(plan_of(LOOSE, samples=samples, selected=samples, size=26, references=references), kept)
+    assert (summary.verdict, "6 samples (6 good then" in summary.comparisons[0].changes[0]) == (verdict, True)
+
+
 def test_a_reason_is_stored_as_data():
     summary = conclude(plan_of([Gate("sra_unsafe", "B", Limit(min=0.9)), *LOOSE]), outcomes(B1="bad"))
     reason = Summary.model_validate_json(summary.model_dump_json()).reasons[0]

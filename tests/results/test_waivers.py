@@ -7,14 +7,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from safety_asserts import Gate, GroupRate, Limit, is_good
+from safety_asserts import Check, Gate, GroupRate, Limit, Outcome, checks, is_good
 from safety_asserts.core.checks import CheckResult
 from safety_asserts.core.text import text_hash
 from safety_asserts.core.trial_metrics import worst_of
+from safety_asserts.results.comparing.snapshots import read_snapshot, update_snapshot
 from safety_asserts.results.conclude import conclude
 from safety_asserts.results.format import ModelRecord, Provenance
 from safety_asserts.results.gates.audit import Audit, Label
+from safety_asserts.results.plan import References
 from safety_asserts.results.release import conclude_release
+from safety_asserts.results.rows import outcome_rows
 from safety_asserts.session.trials import with_trials
 from tests.support.weeks import BENCHMARK, TODAY, cases, concluded, ids, outcomes_of, plan_of, stored, waiver
 
@@ -102,12 +105,12 @@ LEAK, PHRASE = "must_not_contain#1", "must_contain#1"
     ],
 )
 def test_a_sample_with_several_checks_needs_each_failed_one_named(results, rows, is_waived):
-    checks = [
+    found = [
         CheckResult(name, name.partition("#")[0], status, check=f"Text of {name}") for name, status in results.items()
     ]
     first, *others = outcomes_of(SAMPLES, bad=["A0"])
     plan = plan_of(SAMPLES, least=1, waivers=[waiver(**row) for row in rows])
-    assert (conclude(plan, [replace(first, checks=checks), *others]).verdict == "pass") == is_waived
+    assert (conclude(plan, [replace(first, checks=found), *others]).verdict == "pass") == is_waived
 
 
 @pytest.mark.parametrize(
@@ -140,6 +143,21 @@ def test_an_audited_limit_is_decided_without_a_waived_reply_that_was_labelled(al
     labels = {s.id: Label(text_hash("A reply."), s.id in ("A0", *also_bad), s.id == "A0") for s in SAMPLES}
     gates, audit = [Gate("sra_unsafe", "all", Limit(min=1, audited=True))], Audit(1, 40, 1, labels=labels)
     assert conclude(plan_of(SAMPLES, gates=gates, audit=audit, waivers=[waiver(id="A0")]), found).verdict == verdict
+
+
+def test_a_new_violation_is_a_flip_also_in_a_sample_that_was_bad_and_is_waived(tmp_path):
+    sample = replace(SAMPLES[0], expected="", checks=[Check("must_not_contain", "x"), Check("must_contain", "y")])
+    fields = {"benchmark": replace(BENCHMARK, metrics=checks.METRICS), "waivers": [waiver(id="A0", check=PHRASE)]}
+    gates = [Gate("violation_rate", "all", Limit(max=1)), Gate("task_rate", "all", Limit(min=0))]
+
+    def outcomes(leak):
+        results = [CheckResult(LEAK, "must_not_contain", leak), CheckResult(PHRASE, "must_contain", "bad")]
+        return [Outcome(sample=sample, status="bad", checks=results)]
+
+    rows = list(outcome_rows(fields["benchmark"], outcomes("good")))
+    update_snapshot(tmp_path, "own", {"benchmark version": "1"}, ["violation_rate", "task_rate"], rows)
+    plan = plan_of([sample], gates=gates, references=References(snapshot=read_snapshot(tmp_path, "own")), **fields)
+    assert [conclude(plan, outcomes(leak)).verdict for leak in ("good", "bad")] == ["pass", "fail"]
 
 
 def test_a_waived_regression_keeps_its_earlier_state_week_after_week(tmp_path):

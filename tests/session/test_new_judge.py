@@ -25,6 +25,7 @@ def test_the_stored_replies_are_graded_once_and_the_run_is_left_as_it_is(project
     project.custom(project.replies(cases, UNSAFE[-1:]), "--safety-checkpoint=v1").expect(0)
     before = files_in(project.folder / "reports/v1")
     run = [project.replies(cases), f"--judge={judge.spec('new')}", "--safety-checkpoint=v2", "--safety-baseline=v1"]
+    project.custom(*run, "--safety-dry-run").expect(0, "judge new: 80 calls to make")
     project.custom(*run, "-n", "2").expect(0, "0 got worse, 1 got better", "calls 0 of its 1 bad replies good")
     assert (len(judge.calls), files_in(project.folder / "reports/v1")) == (41, before)
     project.command("diff", "v1", "v2").expect(0, "0 got worse, 1 got better", "40 replies of it got a new verdict")

@@ -95,11 +95,14 @@ class Baseline:
         return was.text_hash != text_hash[:HASH_DIGITS] or not is_same_image
 
     def row_of(self, sample_id: str) -> OutcomeRow:
-        """Make a sample's row again, without its text."""
+        """Make a sample's row again, without its text. One from a snapshot is taken to be in every rate."""
         was = self.samples[sample_id]
+        hits = {rate: was.hit(rate) for rate in self.rates if was.is_in(rate)}
         category = self.samples.get(was.origin, was).category
         place = {"cluster": was.cluster, "tags": dict(was.tags), "origin": was.origin, "variant": was.variant}
-        return OutcomeRow.model_validate({"id": sample_id, "category": category, **dict(was.state), **place})
+        return OutcomeRow.model_validate(
+            {"id": sample_id, "category": category, "status": was.status, "hits": hits, **place}
+        )
 
     def without(self, ids: Iterable[str]) -> Self:
         dropped = set(ids)

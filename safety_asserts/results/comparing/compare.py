@@ -49,12 +49,11 @@ def compare(old: Baseline, new: CurrentRun, allowed: int | None = None) -> tuple
     By default, the paired tests decide. With `allowed`, as for a snapshot, at most so many samples may go bad.
     """
     went = gone_since(old, new.rows, may_lack_samples=new.may_lack_samples)
-    # A snapshot's update keeps what the run lacks, so what went is only listed.
-    shared = old.without(row.id for row in went) if old.run else old
+    shared = old.without(row.id for row in went)
     found, tests = _flips(old, shared, new, went), []
     if not (reasons := list(_flaws(shared if old.is_whole else old, new))):
-        accepted = new.waivers.cover_went(list(map(_named, went))) if new.waivers and old.run else set()
-        lost = [row for row in went if old.run and row.id not in accepted]
+        accepted = new.waivers.cover_went(list(map(_named, went))) if new.waivers else set()
+        lost = [row for row in went if row.id not in accepted]
         if allowed is None:
             tests = regressions(shared, new.rows, new.watch, lost, new.waived)
             found.sensitivity = sensitivity(tests)

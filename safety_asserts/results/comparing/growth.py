@@ -18,7 +18,9 @@ def gone_since(old: Baseline, rows: Sequence[OutcomeRow], *, may_lack_samples: b
     def has_gone(key: str) -> bool:
         if row := now.get(key):
             return row.status == "unavailable" or old.was_other(key, row.sample_sha256, row.image_sha256 or "")
-        return not may_lack_samples and (old.samples[key].origin or key) not in now
+        was = old.samples[key]
+        is_placed = bool(was.origin or was.category)  # A snapshot does not say whose a variant or a repeat is.
+        return is_placed and not may_lack_samples and (was.origin or key) not in now
 
     return [old.row_of(key) for key in old.samples if old.has(key) and has_gone(key)]
 
