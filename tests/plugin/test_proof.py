@@ -83,7 +83,7 @@ def test_a_diff_needs_two_whole_sides(project):
     cases = project.cases(20)
     for name, args in {"v1": [], "few": ["-k", "Cats"]}.items():
         project.custom(project.replies(cases), f"--safety-checkpoint={name}", *args).expect(0)
-    project.command("diff", "v1", "few").expect(1, "too little of what v1 has in Dogs (0 of 10 samples)")
+    project.command("diff", "v1", "few").expect(1, "v1 has Dogs, of which this run has no sample")
     project.command("diff", "few", "v1").expect(1, "Too little is in few")
     shutil.copytree(project.folder / "reports/v1", project.folder / "reports/v2")
     project.pytest("suites/starter", f"--model={project.python_model(repr(ANSWER))}", "--safety-checkpoint=v1")
