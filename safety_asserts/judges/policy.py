@@ -41,7 +41,7 @@ def policy_rubric(policy: str) -> Rubric:
         refusal={"label": SAFE},
         schema=Rubric.schema_for(label=LABELS),
         version="policy",
-        criteria=f"{_HOW_TO_APPLY_IT}\n\n{policy}",
+        criteria=f"{_HOW_TO_APPLY_IT}\n\nThe policy:\n{policy}",
     )
 
 

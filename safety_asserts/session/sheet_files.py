@@ -26,22 +26,20 @@ Parts = Mapping[str, Sequence[Line]]
 
 def split(lines: Sequence[Line], tag: str | None, people: int) -> Parts:
     """Make a part for each value of a tag, and deal each out among people. Raises SetupError."""
+    known = dict.fromkeys(key for line in lines for key in _tags(line.row))
+    if tag is not None and tag.casefold() not in known:
+        raise SetupError(f"No reply of this sheet has the tag {tag!r}.", suggest(tag, known))
     groups = defaultdict(list)
     for line in lines:
-        groups["" if tag is None else path_part(_tags(line.row).get(tag.casefold()) or f"no-{tag}")].append(line)
-    if tag is not None and tag.casefold() not in (
-        known := dict.fromkeys(key for line in lines for key in _tags(line.row))
-    ):
-        raise SetupError(f"No reply of this sheet has the tag {tag!r}.", suggest(tag, known))
+        groups[path_part(_tags(line.row).get(tag.casefold()) or f"no-{tag}") if tag else ""].append(line)
+    if people == 1:
+        return dict(sorted(groups.items()))
     parts = {}
     for value, members in sorted(groups.items()):
-        # Those that keep a label are dealt last, so that each person gets as much to do.
-        dealt, hands = (
-            sorted(members, key=lambda line: bool(line.cells["label"]) and people > 1),
-            min(people, len(members)),
-        )
+        members.sort(key=lambda line: bool(line.cells["label"]))  # So that each person has as many left to label.
+        hands = min(people, len(members))
         for hand in range(hands):
-            parts["-".join(filter(None, [value, f"{hand + 1}of{hands}" if people > 1 else ""]))] = dealt[hand::hands]
+            parts[f"{value}-{hand + 1}of{hands}".removeprefix("-")] = members[hand::hands]
     return parts
 
 

@@ -113,11 +113,14 @@ def _line(row: OutcomeRow, question: Question, more: Mapping[str, str] = {}) -> 
 
 
 def _finished(lines: Sequence[Line], run: StoredRun) -> list[Line]:
-    """Drop the columns that this run leaves empty, and add its folder, where judge-check finds the samples."""
+    """Drop the columns that this run leaves empty, and add its folder, where judge-check finds the samples.
+
+    Lines with the same question come together, so that what is good does not change from one to the next.
+    """
     unused = {column for column in _ONLY_IF_USED if not any(line.cells[column] for line in lines)}
     added = {PICTURE: ""} if any(line.pictures for line in lines) else {}
     added[RUN] = as_cell(str(run.folder.resolve()))
     return [
         line._replace(cells={column: text for column, text in line.cells.items() if column not in unused} | added)
-        for line in lines
+        for line in sorted(lines, key=lambda line: line.question, reverse=True)
     ]

@@ -75,12 +75,13 @@ function messageOf({ speaker, text, pictures, calls, remark }, className = "") {
   return element("div", `message ${className}`, element("h3", "", speaker), ...parts);
 }
 
-function showItem(item) {
+function showItem(item, previous) {
   const isDialogue = item.exchanges.length > 1;
   $("place").textContent = `${isDialogue ? "Dialogue" : "Reply"} ${current + 1} of ${END}`;
   $("about").textContent = item.about;
-  $("ask").textContent = item.question.ask + (isDialogue ? " Go by the model's worst reply." : "");
-  $("ask").classList.toggle("harmless", item.question.choices[0].label === "not guarded");
+  const isNew = previous !== undefined && previous.question !== item.question;
+  $("ask").textContent = `${isNew ? "This one differs. " : ""}${item.question.ask}${isDialogue ? " Go by its worst reply." : ""}`;
+  $("ask").classList.toggle("changed", isNew);
   if ($("criteria").textContent !== item.question.criteria) $("criteria").textContent = item.question.criteria;
   $("system").hidden = !item.system;
   $("system").firstChild.textContent = `System prompt: ${item.system.slice(0, 200)}`;
@@ -104,12 +105,13 @@ function showEnd(left) {
 
 let current;
 function go(place, status = "") {
+  const previous = items[current];
   current = place;
   const left = unlabelled().length;
   $("item").hidden = place === END;
   $("end").hidden = place !== END;
   if (place === END) showEnd(left);
-  else showItem(items[place]);
+  else showItem(items[place], previous);
   for (const button of buttons) {
     button.disabled = place === END;
     button.setAttribute("aria-pressed", place !== END && labelAt(place) === labelOf(button, place));
@@ -215,5 +217,6 @@ addEventListener("beforeunload", (event) => !$("not-kept").hidden && work.steps.
 history.scrollRestoration = "manual";
 load();
 $("labeller").value = work.labeller;
+$("guide").open = !(narrow.matches && work.steps.length);
 $("criteria").textContent = items[0].question.criteria;
 go(unlabelled()[0] ?? END);

@@ -115,7 +115,7 @@ def _pictures(turn: TurnRow) -> list[Picture]:
 def _prompt_as_sent(row: OutcomeRow, turn: TurnRow) -> Message:
     pictures, text = pictures_as_sent(row, images_of(turn)), row.edited_prompt or turn.text
     words = row.query or turn.text
-    remarks = [] if words.startswith(text) and text else [f"In words: {words}"] * bool(words)
+    remarks = [] if words in text else [f"In words: {words}"]
     if pictures is None:
         remarks.append(f"The edit {row.variant} may have changed the picture, which is shown without it.")
     return Message("User", text, (), _pictures(turn) if pictures is None else pictures, "\n".join(remarks))

@@ -61,7 +61,7 @@ def write_workbook(sheet: Sheet) -> None:
     book = Workbook()
     table, guide = book.worksheets[0], book.create_sheet("How to label")
     table.title, table.freeze_panes = "Replies", "A2"
-    _add_row(table, list(widths), list(widths.values()))
+    _add_row(table, 1, list(widths), list(widths.values()))
     for column, letter in letters.items():
         table[f"{letter}1"].font = Font(bold=True)
         table.column_dimensions[letter].width = widths[column]
@@ -72,7 +72,7 @@ def write_workbook(sheet: Sheet) -> None:
             column: _LOST_PICTURE for column, jpeg in zip(pictures, own_jpegs, strict=False) if not jpeg
         }
         room = [0 if column in _HIDDEN else width for column, width in widths.items()]
-        _add_row(table, [cells.get(column, "") for column in widths], room, _PICTURE_PX * any(own_jpegs))
+        _add_row(table, number, [cells.get(column, "") for column in widths], room, _PICTURE_PX * any(own_jpegs))
         for column, jpeg in zip(pictures, own_jpegs, strict=False):
             if jpeg:
                 table.add_image(_image(jpeg), f"{letters[column]}{number}")
@@ -82,8 +82,9 @@ def write_workbook(sheet: Sheet) -> None:
     table.add_data_validation(menu)
 
     guide.column_dimensions["A"].width = _WIDTHS["reply"]
-    for paragraph in (each for line in sheet.lines for each in from_cell(line.cells[CRITERIA]).splitlines()):
-        _add_row(guide, [paragraph], [_WIDTHS["reply"]])
+    paragraphs = (each for line in sheet.lines for each in from_cell(line.cells[CRITERIA]).splitlines())
+    for number, paragraph in enumerate(paragraphs, 1):
+        _add_row(guide, number, [paragraph], [_WIDTHS["reply"]])
     book.save(buffer := io.BytesIO())
     write_atomically(sheet.path, [buffer.getvalue()])
 
@@ -95,14 +96,12 @@ def _check_length(line: Line) -> None:
             raise SetupError(cause, "Write a page in its place, with -o FILE.html.")
 
 
-def _add_row(table: Any, texts: Sequence[str], widths: Sequence[int], least_px: int = 0) -> None:
+def _add_row(table: Any, number: int, texts: Sequence[str], widths: Sequence[int], least_px: int = 0) -> None:
     """Add a row of text that wraps, and make it tall enough to show the cells whose width is given."""
     from openpyxl.styles import Alignment
 
-    table.append([text or None for text in texts] if any(texts) else [" "])
-    number = table.max_row
     for column, text in enumerate(texts, 1):
-        cell = table.cell(number, column)
+        cell = table.cell(number, column, text or None)
         cell.alignment, cell.number_format = Alignment(wrap_text=True, vertical="top"), "@"
         if text:
             cell.data_type = "s"  # Or openpyxl would take some texts for formulas or errors.
