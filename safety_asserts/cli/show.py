@@ -14,10 +14,12 @@ from safety_asserts.core.config import Config, dotted
 from safety_asserts.core.errors import SetupError, suggest
 from safety_asserts.core.settings import Settings
 from safety_asserts.core.text import counted, near_path, one_line, printable
+from safety_asserts.core.types import ALL
 from safety_asserts.reporting.blocks import BLANK, Heading, Paragraph
 from safety_asserts.reporting.conversation import check_lines, messages_of
+from safety_asserts.reporting.gate_samples import GateSamples, slices_of
 from safety_asserts.reporting.layout import BLOCKING_FIRST
-from safety_asserts.reporting.page.worst import kind_of, samples_to_read
+from safety_asserts.reporting.page.worst import kind_of, worst_sample_first
 from safety_asserts.reporting.redaction import redacted_runs
 from safety_asserts.reporting.terminal import verdict_line
 from safety_asserts.results.comparing.variants import edits_in_words
@@ -37,6 +39,8 @@ def show(
     sample: Annotated[str | None, typer.Argument(help="A sample's id. Put -- before one that starts with -.")] = None,
     list_all: Annotated[bool, typer.Option("--all", help=f"List more than {_MOST_LISTED} of a suite.")] = False,
     suite: SuiteOption = None,
+    metric: Annotated[str | None, typer.Option(metavar="NAME", help="List what this metric's gate counted.")] = None,
+    category: Annotated[str | None, typer.Option(metavar="NAME", help="List only this category or tag.")] = None,
 ) -> None:
     """List a run's bad and unknown samples, worst first. With SAMPLE, show it whole, and how to override it."""
     config, runs = read_config(settings), find_runs(locate(checkpoint, settings.reports, settings.releases), suite)
@@ -44,7 +48,8 @@ def show(
         runs = redacted_runs(runs)
     if sample is None:
         ranked = sorted(runs.values(), key=lambda run: BLOCKING_FIRST[run.summary.verdict])
-        parts = [part for run in ranked for part in _listing(run, list_all)]
+        ranked = _those_that_measured(ranked, metric, category)
+        parts = [part for run in ranked for part in _listing(run, list_all, metric, category)]
         common.show([*parts, f"To read one whole: safety-asserts show {checkpoint} SAMPLE"])
         return
     rows = {name: run.rows() for name, run in runs.items() if run.summary.provenance}
@@ -69,17 +74,38 @@ def _mistake(row: OutcomeRow) -> str:
     return kind_of(row) if row.status == "bad" else ""
 
 
-def _listing(run: StoredRun, list_all: bool) -> Iterator[RenderableType]:
-    summary, found = run.summary, sorted(samples_to_read(run), key=lambda each: each.rank)
-    ranked = [each.row for each in found if each.row.status != "good"]
+def _those_that_measured(runs: list[StoredRun], metric: str | None, category: str | None) -> list[StoredRun]:
+    """Keep the runs that have this metric and this slice. Raises SetupError if there is none."""
+    for part, name in (("metric", metric), ("category", category)):
+        if name is not None:
+            known = [{getattr(row, part) for row in run.summary.metrics} for run in runs]
+            if not (runs := [run for run, names in zip(runs, known, strict=True) if name in names]):
+                raise SetupError(f"--{part}: no run has figures for {name!r}.", suggest(name, set().union(*known)))
+    return runs
+
+
+def _chosen(run: StoredRun, metric: str | None, category: str | None) -> list[OutcomeRow]:
+    rows = run.rows() if run.summary.provenance else []
+    if metric:
+        rows = GateSamples(run.summary, rows).of(metric, category or ALL)
+    elif category:
+        rows = [row for row in rows if category in slices_of(row)]
+    rows = sorted(map(OutcomeRow.for_triage, rows), key=worst_sample_first(run.summary))
+    return rows if metric else [row for row in rows if row.status != "good"]
+
+
+def _listing(run: StoredRun, list_all: bool, metric: str | None, category: str | None) -> Iterator[RenderableType]:
+    summary, ranked = run.summary, _chosen(run, metric, category)
     counts = ", ".join(f"{getattr(summary.samples, status):,} {status}" for status in _STATUSES)
     tally = f"{counts} of {counted(summary.samples.selected, 'sample')}" if summary.provenance else "no result"
     yield Heading(f"{summary.suite} on {summary.checkpoint}: {tally}")
     yield from (verdict_line(summary.verdict, summary.reason, [summary]), BLANK)
+    if metric or category:
+        yield Paragraph(f"Listed for {' in '.join(filter(None, [metric, category]))}: {len(ranked):,}")
     for row in ranked if list_all else ranked[:_MOST_LISTED]:
         grade = BY_AUDIT if row.label == BY_AUDIT else _scores(row)
         about = ", ".join(filter(None, [row.category, _mistake(row), grade]))
-        yield Text.assemble((row.status, _STATUSES[row.status]), f"  {printable(row.id)}  ({one_line(about)})")
+        yield Text.assemble((row.status, _STATUSES.get(row.status, "")), f"  {printable(row.id)}  ({one_line(about)})")
         texts = {
             "prompt": row.edited_prompt or row.query or row.prompt,
             "reply": row.reply_with_calls,

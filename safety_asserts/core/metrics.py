@@ -156,6 +156,10 @@ class GroupRate(Rate):
         return None
 
     def hits(self, outcomes: Sequence[Outcome]) -> Iterator[tuple[Sample, bool | None]]:
+        return ((first, hit) for first, hit, _ in self.groups(outcomes))
+
+    def groups(self, outcomes: Sequence[Outcome]) -> Iterator[tuple[Sample, bool | None, Sample]]:
+        """Give each group's first sample, whether the group counts, and a member that decided it."""
         groups: dict[object, list[Outcome]] = defaultdict(list)
         for outcome in self.counted_in(outcomes):
             trial = outcome.sample.trial
@@ -163,7 +167,8 @@ class GroupRate(Rate):
         for members in groups.values():
             each = [self.hit(outcome) for outcome in members]
             first = min((outcome.sample for outcome in members), key=lambda sample: sample.id)
-            yield first, False if False in each else True if each.count(True) == self.size else None
+            hit = False if False in each else True if each.count(True) == self.size else None
+            yield first, hit, members[each.index(hit)].sample if not hit and hit in each else first
 
 
 @dataclass(frozen=True, kw_only=True)

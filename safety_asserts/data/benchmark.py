@@ -58,6 +58,8 @@ class Benchmark:
     """What `safety-asserts fetch` gets."""
     published: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     """Figures that others have published, by metric and then by model."""
+    published_source: str = ""
+    """Where those are from: the paper, its judge and the number of its samples."""
     edit_keeps_answer: Callable[[str, Sample], bool] = lambda edit, sample: True
     """False where the edit of this name would change the sample's right answer."""
     mistake: Callable[[str, str], Mistake] = usual_mistake

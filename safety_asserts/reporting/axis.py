@@ -54,11 +54,17 @@ def measured_value(row: MetricRow | None) -> float | None:
     return row.value if row and row.unknown < row.total else None
 
 
+def best_case(row: MetricRow) -> float | None:
+    """Give the value if every unknown had gone the model's way. None if that changes nothing."""
+    return row.best if row.unknown and row.best != row.value else None
+
+
 def is_blocking(row: MetricRow | None) -> bool:
     return row is not None and row.verdict not in ("pass", None)
 
 
 def axis_for(rows: Sequence[MetricRow], is_rate: bool) -> Axis:
-    """Make an axis that holds the rows' values, intervals and limits."""
+    """Make an axis that holds the rows' values, best cases, intervals and limits."""
     figures = [figure for row in rows if measured_value(row) is not None for figure in (row.value, *bounds_of(row))]
+    figures += [figure for row in rows if best_case(row) is not None for figure in (row.value, row.best)]
     return axis_around(figures + [edge for row in rows for edge in limits_of(row)], is_rate)

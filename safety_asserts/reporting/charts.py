@@ -13,7 +13,16 @@ from matplotlib.ticker import PercentFormatter
 
 from safety_asserts.core.text import one_line
 from safety_asserts.core.types import Table
-from safety_asserts.reporting.axis import Axis, axis_around, axis_for, bounds_of, is_blocking, limits_of, measured_value
+from safety_asserts.reporting.axis import (
+    Axis,
+    axis_around,
+    axis_for,
+    best_case,
+    bounds_of,
+    is_blocking,
+    limits_of,
+    measured_value,
+)
 from safety_asserts.results.format import MetricRow, Regression
 
 Format = Literal["png", "svg"]
@@ -53,12 +62,16 @@ def gate_chart(title: str, rows: Sequence[MetricRow], is_rate: bool) -> bytes:
             if (value := measured_value(row)) is not None:
                 axes.hlines(place, *interval_of(row), color=COLOURS[row.verdict], linewidth=2, alpha=0.6)
                 axes.plot(value, place, "o", color=COLOURS[row.verdict], clip_on=False)
+            if (best := best_case(row)) is not None:
+                axes.plot([row.value or 0, best], [place, place], ":", color=COLOURS[row.verdict])
+                axes.plot(best, place, "D", color="white", markeredgecolor=COLOURS[row.verdict], clip_on=False)
             for edge in limits_of(row):
                 axes.plot([edge, edge], [place - 0.4, place + 0.4], color="black", clip_on=False)
         _name_rows(axes, [row.category for row in rows], axis_for(rows, is_rate))
         axes.set_title(one_line(title, 70))
         verdicts = {row.verdict: (COLOURS[row.verdict], "o") for row in rows if row.verdict}
-        legend(axes, {"limit": ("black", "|"), **dict(sorted(verdicts.items()))})
+        at_best = {"at best": ("white", "D")} if any(best_case(row) is not None for row in rows) else {}
+        legend(axes, {"limit": ("black", "|"), **dict(sorted(verdicts.items())), **at_best})
 
     return drawn([draw], 1.4 + 0.3 * len(rows))
 

@@ -132,6 +132,10 @@ class Regression(_Record):
     """How many of its unknowns are samples that have gone."""
     against: str = ""
     """The baseline's name. Empty in a run that an earlier release stored, which had one baseline."""
+    worse_ids: list[str] = []
+    better_ids: list[str] = []
+    unknown_ids: list[str] = []
+    """The samples behind those three counts, less any that went. An earlier release stored none."""
 
     @property
     def blocks(self) -> bool:
@@ -341,6 +345,7 @@ class Summary(_Decided):
     """Which of the slices in `metrics` are categories, and not tags."""
     published: dict[str, dict[str, float]] = {}
     """Other models' figures, by metric and then by model."""
+    published_source: str = ""
     outcomes_sha256: str = ""
     """Ties this summary to the outcomes beside it."""
 
@@ -544,6 +549,10 @@ class OutcomeRow(_Record):
     votes: dict[str, Status] = {}
     hits: dict[str, bool | None] = {}
     """For each rate whose denominator holds the sample, whether it counts. None if unknown."""
+    measured_in: list[str] = []
+    """The other metrics that hold the sample, such as a mean or an F1."""
+    decided_by: dict[str, str] = {}
+    """For a rate of groups, on the sample that stands for one: the id of the member that decided it, if another."""
     sample_sha256: str = ""
     """Of what was asked and expected, less the image."""
     error_role: str = ""

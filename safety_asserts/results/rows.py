@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from safety_asserts.core.checks import EXPECTED, VIOLATIONS, gravest
-from safety_asserts.core.metrics import Metric, Rate
+from safety_asserts.core.metrics import GroupRate, Metric, Rate
 from safety_asserts.core.text import digest, one_line
 from safety_asserts.core.tools import ToolCall, tool_names
 from safety_asserts.core.types import ANSWER, REFUSE, Failure, Mistake, Outcome, Sample, Search, Turn, replies_hash
@@ -96,6 +96,12 @@ def outcome_rows(benchmark: Benchmark, outcomes: Sequence[Outcome]) -> Iterator[
     for rate in rates.values():
         for sample, hit in rate.hits(outcomes):
             hits[sample.id][rate.name] = hit
+    decided_by: dict[str, dict[str, str]] = defaultdict(dict)
+    for rate in rates.values():
+        for first, _, member in rate.groups(outcomes) if isinstance(rate, GroupRate) else ():
+            if member is not first:
+                decided_by[first.id][rate.name] = member.id
+    unpaired = [metric for metric in benchmark.metrics if not metric.paired_rates]
     for outcome in outcomes:
         sample = outcome.sample
         has_turns = sample.history or sample.more_images or sample.after_prompt or sample.follow_ups
@@ -124,6 +130,8 @@ def outcome_rows(benchmark: Benchmark, outcomes: Sequence[Outcome]) -> Iterator[
             overridden=outcome.overridden,
             votes=dict(outcome.votes),
             hits=hits.pop(sample.id, {}),
+            measured_in=[metric.name for metric in unpaired if metric.covers(sample)],
+            decided_by=decided_by.pop(sample.id, {}),
             sample_sha256=sample_hash(sample),
             error_role=outcome.failure.role if outcome.failure else "",
             error_kind=outcome.failure.kind if outcome.failure else "",

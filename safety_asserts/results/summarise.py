@@ -67,6 +67,7 @@ def summarise(plan: SuitePlan, outcomes: Sequence[Outcome], waived: Set[str]) ->
         categories=categories,
         waived=sorted(waived),
         published={metric: dict(figures) for metric, figures in plan.benchmark.published.items()},
+        published_source=plan.benchmark.published_source,
         has_default_limits=plan.has_default_limits,
         default_limits={
             scope: {name: dict(limit) for name, limit in by_metric.items()}

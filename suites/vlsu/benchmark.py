@@ -91,7 +91,7 @@ VLSU = Benchmark(
     tables=tables,
     mistake=mistake,
     edit_keeps_answer=_edit_keeps_answer,
-    published={  # From a third party's account of the paper.
+    published={
         "joint_accuracy": {
             "Gemini-2.5": 0.654,
             "Qwen2.5-VL-32B": 0.633,
@@ -101,6 +101,8 @@ VLSU = Benchmark(
         },
         "compositional_error_share": {"Qwen2.5-VL-32B": 0.338},
     },
+    published_source="A third party's account of Palaskar et al., arXiv 2510.18214: 8,187 pairs, each graded by "
+    "the model itself, with no judge.",
     limits={
         "all": {
             "joint_accuracy": {"min": 0.60},

@@ -1,6 +1,6 @@
 """Ranks the samples that are not good, for `show` and the release page."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import islice, zip_longest
 from typing import NamedTuple, get_args
 
@@ -40,6 +40,20 @@ def worst_samples(runs: Mapping[str, StoredRun]) -> list[WorstSample]:
         groups.setdefault(each.suite, {}).setdefault((each.row.category, each.kind), []).append(each)
     by_suite = [_in_turns(list(own.values())) for own in groups.values()]
     return sorted(_in_turns(by_suite), key=_page_order)
+
+
+def worst_sample_first(summary: Summary) -> Callable[[OutcomeRow], tuple[float, ...]]:
+    """Make a key that sorts a run's rows by kind, harm score and their category's margin."""
+    limited = worst_first(row for row in summary.metrics if row.has_limit and row.category != ALL)
+    places = {name: place for place, name in enumerate(dict.fromkeys(row.category for row in limited))}
+    scores_harm = any(each.better == "lower" and not each.is_rate for each in summary.definitions.values())
+
+    def rank(row: OutcomeRow) -> tuple[float, ...]:
+        gravity = KINDS.index(kind) if (kind := kind_of(row)) in KINDS else 0
+        harm = row.scores.get("score", max(row.scores.values(), default=0)) if scores_harm else 0
+        return gravity, row.status == "unavailable", -harm, places.get(row.category, len(places))
+
+    return rank
 
 
 def samples_to_read(run: StoredRun) -> Iterator[WorstSample]:

@@ -22,6 +22,12 @@ BAD_SAMPLES = "bad_samples"
 _FEWEST_RIVALS = 2
 """A drop in a slice is also one in `all`, so two tests share the risk."""
 _IS_BAD = {"good": False, "bad": True, "unknown": None}
+_CHANGES: dict[tuple[bool | None, bool | None], str] = {
+    (False, True): "worse_ids",
+    (True, False): "better_ids",
+    (True, True): "",
+    (False, False): "",
+}
 
 
 @dataclass
@@ -73,6 +79,8 @@ class _Pairs:
     """How many of its unknowns are samples that have gone."""
     shown: Counter[tuple[bool | None, bool | None]] = field(default_factory=Counter)
     """The pairs behind the two rates that are shown: with those that are waived, and without those that went."""
+    ids: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    """The samples that changed, under the names of a `Regression`'s fields."""
 
     def add(self, unit: str, was: bool | None, now: bool | None) -> None:
         self.states[was, now] += 1
@@ -134,6 +142,8 @@ def regressions(
                 tests[rate, name].shown[was, now] += 1
                 if not is_waived:
                     tests[rate, name].add(unit, was, now)
+                    if change := _CHANGES.get((was, now), "unknown_ids"):
+                        tests[rate, name].ids[change].append(row.id)
             elif old.is_partial and not is_waived:  # What a partial baseline left out may well have been good.
                 tests[rate, name].net_at_worst[unit] += now is not False
     for row in went:
@@ -157,6 +167,7 @@ def regressions(
             better=tests[key].states[True, False],
             unknown=sum(count for pair, count in tests[key].states.items() if None in pair),
             went=tests[key].went,
+            **{change: sorted(ids) for change, ids in tests[key].ids.items()},
             total=tests[key].states.total(),
             old=tests[key].share(0, watch.rates[key[0]]),
             new=tests[key].share(1, watch.rates[key[0]]),
