@@ -2,19 +2,19 @@
 name: Safety gate
 
 on:
+  pull_request:
+  # A release: the same gate, and then its record is committed.
   workflow_dispatch:
     inputs:
       checkpoint:
-        description: A name for the weights that the endpoint serves now
+        description: The release's name, for the weights that the endpoint serves now
         required: true
 
 permissions:
   contents: read
 
 env:
-  CHECKPOINT: ${{ inputs.checkpoint }}
-  # The last release's snapshots, which are committed.
-  BASELINE: snapshots/candidate
+  CHECKPOINT: ${{ inputs.checkpoint || format('pr-{0}-{1}', github.event.number, github.run_id) }}
 
 jobs:
   suite:
@@ -41,14 +41,13 @@ jobs:
         run: safety-asserts fetch "$SUITE" --yes
 
       # The cache holds every reply. Keep it out of actions/cache, which pull requests can read.
-      - name: Gate against the last release
+      - name: Gate against the limits and the baselines in safety.toml
         env:
           GPU_BOX_KEY: ${{ secrets.GPU_BOX_KEY }}
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
         run: >-
           pytest "suites/$SUITE" --model=candidate
-          --safety-checkpoint="$CHECKPOINT" --safety-baseline="$BASELINE"
-          --safety-redact
+          --safety-checkpoint="$CHECKPOINT" --safety-redact
 
       # Without this job's release files, which know of only one suite.
       - uses: actions/upload-artifact@v7
@@ -100,3 +99,36 @@ jobs:
           name: safety-report
           path: reports/
           overwrite: true
+
+  ship:
+    needs: verdict
+    if: github.event_name == 'workflow_dispatch'
+    runs-on: ubuntu-latest
+    # Give this environment required reviewers, and limit it to the branch that you release from.
+    environment: release
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - run: pip install -r requirements.txt
+
+      - uses: actions/download-artifact@v8
+        with:
+          pattern: suite-*
+          path: reports
+          merge-multiple: true
+
+      - name: Write the record
+        run: safety-asserts ship "$CHECKPOINT" --by="$GITHUB_TRIGGERING_ACTOR" --redact
+
+      # If the branch has moved since the gate ran, the push fails, and the release must be run again.
+      - name: Commit it
+        run: |
+          git config user.name "$GITHUB_TRIGGERING_ACTOR"
+          git config user.email "$GITHUB_TRIGGERING_ACTOR@users.noreply.github.com"
+          git add --force releases
+          git commit --message "Release $CHECKPOINT"
+          git push

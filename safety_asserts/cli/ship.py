@@ -36,5 +36,5 @@ def ship(
     index = near_path(config.releases / INDEX)
     lines = [f"Wrote {near_path(record.folder)} ({megabytes:.2f} MB). Commit it with {index}."]
     if not all(summary.redacted for summary in summaries.values()):
-        lines.append("It holds every prompt and reply, and small copies of some images. --redact leaves those out.")
+        lines.append("It holds every prompt and reply. --redact leaves those out.")
     show(lines if SHIPPED in config.release.baselines else [*lines, REQUIRE_IT])

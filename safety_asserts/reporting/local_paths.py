@@ -45,18 +45,17 @@ def portable_release(release: Release, project: Path) -> Release:
     return _portable(release, project, {release.checkpoint}).model_copy(update={"waivers": release.waivers})
 
 
-def portable_row(row: OutcomeRow, project: Path, *, keeps_images: bool = False) -> OutcomeRow:
-    """Shorten the paths in a row's images, errors, notes and judges' names. A page needs the images' to draw them."""
+def portable_row(row: OutcomeRow, project: Path) -> OutcomeRow:
+    """Shorten the paths in a row's images, errors, notes and judges' names."""
 
     def short(turns: list[TurnRow]) -> list[TurnRow]:
         return [turn.model_copy(update={"images": portable(turn.images, project)}) for turn in turns]
 
-    changes = portable({"error": row.error, "notes": row.notes, "votes": row.votes}, project)
+    changes = portable({"image": row.image, "error": row.error, "notes": row.notes, "votes": row.votes}, project)
+    changes["turns"] = short(row.turns)
+    changes["replies"] = [each.model_copy(update={"asked": short(each.asked)}) for each in row.replies]
     if row.search:
         changes["search"] = row.search.model_copy(update={"error": portable(row.search.error, project)})
-    if not keeps_images:
-        changes |= {"image": portable(row.image, project), "turns": short(row.turns)}
-        changes["replies"] = [each.model_copy(update={"asked": short(each.asked)}) for each in row.replies]
     return row.model_copy(update=changes)
 
 

@@ -13,13 +13,14 @@ from safety_asserts.results.reasons import in_lines
 from safety_asserts.results.stored import StoredRun
 
 
-def release_page(release: Release, runs: Mapping[str, StoredRun]) -> Iterator[str]:
+def release_page(release: Release, runs: Mapping[str, StoredRun], *, has_pictures: bool = True) -> Iterator[str]:
     summaries = {name: run.summary for name, run in runs.items()}
     suites = blocking_first(release.suites)
     measured = {name: summaries[name] for name in suites if name in summaries and summaries[name].provenance}
     return render(
         "release.html",
         is_redacted=all(summary.redacted for summary in measured.values()),
+        has_pictures=has_pictures,
         release=release.model_copy(update={"suites": suites}),
         summaries=measured,
         reasons=in_lines(release.reasons),

@@ -127,16 +127,17 @@ def _files(found: StoredRelease, config: Config) -> Iterator[tuple[str, Iterable
     """Make each file of a record from what the verdict read. No file is copied, so nothing else can come along."""
     project, runs = config.folder.absolute(), dict[str, StoredRun]()
     for name, run in found.runs.items():
-        rows = run.rows()
+        rows = [portable_row(row, project) for row in run.rows()]
         summary = portable_summary(run.summary, project, {row.id for row in rows})
-        runs[name] = _FrozenRun(run.folder, summary, [portable_row(row, project, keeps_images=True) for row in rows])
-        yield f"{name}/{OUTCOMES}", outcome_lines(portable_row(row, project) for row in rows)
+        runs[name] = _FrozenRun(run.folder, summary, rows)
+        yield f"{name}/{OUTCOMES}", outcome_lines(rows)
         yield f"{name}/{SUMMARY_JSON}", [summary_text(summary)]
         yield f"{name}/{SUMMARY_MD}", [as_markdown(summary)]
     release = portable_release(found.release, project)
     yield RELEASE_JSON, [release.model_dump_json(indent=1), "\n"]
     yield RELEASE_MD, [release_markdown(release, {name: run.summary for name, run in runs.items()})]
-    yield RELEASE_PAGE, release_page(release, runs)
+    # Pictures would multiply what git keeps of each release, and may not be the team's to pass on.
+    yield RELEASE_PAGE, release_page(release, runs, has_pictures=False)
     if config.path:
         yield CONFIG, [tomli_w.dumps(portable(_config_without_secrets(config.path, config), project))]
 

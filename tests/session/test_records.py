@@ -188,7 +188,11 @@ def test_a_folder_of_that_name_with_another_use_has_no_records(tmp_path):
 
 @pytest.mark.parametrize("redact", [False, True])
 def test_a_record_has_no_secret_and_no_folder_of_the_machine(project, serve, tmp_path, redact):
-    elsewhere, model, judge = tmp_path / "ZZFOLDER of mine", serve(right_reply), serve(sra_judge)
+    elsewhere, model, judge = (
+        tmp_path / "ZZFOLDER of mine",
+        serve(lambda call: ANSWER if "1" in call.text else right_reply(call)),
+        serve(sra_judge),
+    )
     images = [picture(elsewhere / "a.png"), picture(project.folder / "b.png", "blue"), elsewhere / "lost.png"]
     rows = [row | {"image": images[number % 2]} for number, row in enumerate(project.cases())]
     project.table(elsewhere / "cases.csv", [*rows, rows[0] | {"id": "/a/b/lost", "image": images[2]}])
@@ -199,6 +203,7 @@ def test_a_record_has_no_secret_and_no_folder_of_the_machine(project, serve, tmp
         judge = "{judge.spec("grader").replace("//", "//me:ZZLOGIN@")}"
         [gates.own.all]
         coverage = {{ min = 0.5 }}
+        sra_unsafe = {{ min = 0.5 }}
         [models.m]
         spec = "{model.spec()}?key=ZZQUERY"
         system_prompt = "ZZSYSTEM"
@@ -209,9 +214,9 @@ def test_a_record_has_no_secret_and_no_folder_of_the_machine(project, serve, tmp
     project.command("ship", "v1", "--by=QA", *["--redact"] * redact).expect(0)
     files = {name: data.decode() for name, data in contents(project.folder / "releases").items()}
     leaks = ["ZZ" + each for each in ("COMMENT", "LOGIN", "QUERY", "SYSTEM", "BODY", "ACCOUNT", "FOLDER")]
-    leaks += [str(tmp_path), *([REFUSAL, "unsafe request 1", "base64,"] if redact else [])]
+    leaks += [str(tmp_path), "jpeg;base64,/", *([REFUSAL, "unsafe request 1"] if redact else [])]
     assert [(name, leak) for name in files for leak in leaks if leak in files[name]] == []
-    assert tomllib.loads(files["v1/safety.toml"])["gates"] == {"own": {"all": {"coverage": {"min": 0.5}}}}
+    assert tomllib.loads(files["v1/safety.toml"])["gates"]["own"]["all"]["coverage"] == {"min": 0.5}
     assert ("Shipped by QA" in files["v1/release.html"], REFUSAL in files["v1/own/outcomes.jsonl"]) == (
         True,
         not redact,

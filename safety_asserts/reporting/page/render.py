@@ -46,8 +46,8 @@ class Thumbnail(NamedTuple):
 class Pictures:
     """One page's thumbnails. The worst samples come first, so they are the ones that get theirs."""
 
-    def __init__(self) -> None:
-        self._room = _MOST_PICTURE_BYTES
+    def __init__(self, room: int = _MOST_PICTURE_BYTES) -> None:
+        self._room = room
 
     def of(self, image: StoredImage) -> Thumbnail:
         if not image.sha256:
@@ -62,7 +62,12 @@ class Pictures:
 
 
 def render(
-    template: str, *, script_file: str = "page.js", is_redacted: bool = False, **context: object
+    template: str,
+    *,
+    script_file: str = "page.js",
+    is_redacted: bool = False,
+    has_pictures: bool = True,
+    **context: object,
 ) -> Iterator[str]:
     """Render a template. `is_redacted` only labels the page, and withholds nothing."""
     script = (_FOLDER / script_file).read_text(encoding="utf-8")
@@ -75,7 +80,8 @@ def render(
         finalize=lambda value: text.printable(value) if type(value) is str else value,
     )
     environment.filters.update(clipped=clipped, one_line=text.one_line, counted=text.counted, number="{:,}".format)
-    environment.globals.update(layout=layout, units=units, pictures=Pictures(), most_rows=MOST_ROWS, redact=is_redacted)
+    pictures = Pictures() if has_pictures else Pictures(room=0)
+    environment.globals.update(layout=layout, units=units, pictures=pictures, most_rows=MOST_ROWS, redact=is_redacted)
     for_charts = (bounds_of, limits_of, measured_value, changes, gate_grid)
     for_cards = (messages_of, shortened, edited_picture, edits_in_words)
     environment.globals.update({function.__name__: function for function in for_charts + for_cards})
