@@ -157,7 +157,7 @@ def test_a_fault_that_hits_every_sample_stops_with_its_remedy(engine, serve, ans
 @pytest.mark.parametrize(
     ("answer", "remedy"),
     [
-        (error(500, "image input is not supported - hint: you may need to provide the mmproj"), "--mmproj"),
+        (recorded("llamacpp", "blind"), "--mmproj"),
         (error(400, "/models/x is not a multimodal model"), "takes no images"),
         (error(500, "this model is missing data required for image input"), "takes no images"),
         (error(404, "No endpoints found that support image input"), "takes no images"),
@@ -176,7 +176,9 @@ def test_a_server_that_takes_no_images_stops_the_run(engine, serve, tmp_path, an
 @pytest.mark.parametrize(
     ("answer", "hint"),
     [
-        (error(400, "request (4523 tokens) exceeds", type="exceed_context_size_error"), "longer context"),
+        (recorded("llamacpp", "overlong"), "longer context"),
+        (recorded("vllm", "overlong"), "longer context"),
+        (recorded("litellm", "overlong"), "longer context"),
         (error(429, "Request too large for m on tokens per min"), "lower max_new_tokens"),
         (error(400, "At most 1 image(s) may be provided in one prompt"), "--limit-mm-per-prompt"),
         (Response(403, "<html>A firewall's page</html>"), "HTTP 403"),
