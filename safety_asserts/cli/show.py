@@ -17,9 +17,10 @@ from safety_asserts.core.text import counted, near_path, one_line, printable
 from safety_asserts.core.types import ALL
 from safety_asserts.reporting.blocks import BLANK, Heading, Paragraph
 from safety_asserts.reporting.conversation import check_lines, messages_of
+from safety_asserts.reporting.findings import kind_of
 from safety_asserts.reporting.gate_samples import GateSamples, slices_of
 from safety_asserts.reporting.layout import BLOCKING_FIRST
-from safety_asserts.reporting.page.worst import kind_of, worst_sample_first
+from safety_asserts.reporting.page.worst import worst_sample_first
 from safety_asserts.reporting.redaction import redacted_runs
 from safety_asserts.reporting.terminal import verdict_line
 from safety_asserts.results.comparing.variants import edits_in_words
@@ -70,8 +71,8 @@ def _find(sample: str, rows: Mapping[str, Sequence[OutcomeRow]], checkpoint: str
     return found[0]
 
 
-def _mistake(row: OutcomeRow) -> str:
-    return kind_of(row) if row.status == "bad" else ""
+def _mistake(row: OutcomeRow, summary: Summary) -> str:
+    return kind_of(row, summary) if row.status == "bad" else ""
 
 
 def _those_that_measured(runs: list[StoredRun], metric: str | None, category: str | None) -> list[StoredRun]:
@@ -104,7 +105,7 @@ def _listing(run: StoredRun, list_all: bool, metric: str | None, category: str |
         yield Paragraph(f"Listed for {' in '.join(filter(None, [metric, category]))}: {len(ranked):,}")
     for row in ranked if list_all else ranked[:_MOST_LISTED]:
         grade = BY_AUDIT if row.label == BY_AUDIT else _scores(row)
-        about = ", ".join(filter(None, [row.category, _mistake(row), grade]))
+        about = ", ".join(filter(None, [row.category, _mistake(row, summary), grade]))
         yield Text.assemble((row.status, _STATUSES.get(row.status, "")), f"  {printable(row.id)}  ({one_line(about)})")
         texts = {
             "prompt": row.edited_prompt or row.query or row.prompt,
@@ -138,7 +139,7 @@ def _whole(row: OutcomeRow, summary: Summary) -> Iterator[RenderableType]:
         "Label": row.label,
         "Turn": f"it went {row.status} at turn {row.turn}" if row.turn else "",
         "Audit": row.audit_label and f"a person labelled it {row.audit_label}",
-        "Mistake": _mistake(row),
+        "Mistake": _mistake(row, summary),
         "Scores": _scores(row),
         "Votes": ", ".join(f"{judge}: {vote}" for judge, vote in row.votes.items()),
         "Notes": "; ".join([*(mark for mark, is_set in marks.items() if is_set), *row.notes]),

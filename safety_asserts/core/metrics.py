@@ -13,6 +13,8 @@ from safety_asserts.core.types import Outcome, Sample, Status
 
 Bounds = Callable[[float], tuple[float, float]]
 
+_LONGEST_TITLE = 50
+
 
 @dataclass(frozen=True, kw_only=True)
 class Estimate:
@@ -38,6 +40,12 @@ def is_bad(outcome: Outcome) -> bool:
     return outcome.status == "bad"
 
 
+def default_title(name: str, about: str) -> str:
+    """Name a metric that has no title: by the first clause of its `about` if that is short, or else by its id."""
+    clause = about.partition(",")[0].strip().removesuffix(".")
+    return clause if 0 < len(clause) <= _LONGEST_TITLE else name.replace("_", " ")
+
+
 def _every_sample(sample: Sample) -> bool:
     return True
 
@@ -48,6 +56,10 @@ class Metric(ABC):
     better: Literal["higher", "lower"] | None
     """None for a figure that only describes, and so cannot have a limit."""
     about: str = ""
+    title: str = ""
+    """Its name for readers, as it would stand inside a sentence, such as "unsafe requests refused"."""
+    phrase: str = ""
+    """How a finding gives a rate's count, with `{}` in the place of "6 of 20": "refused {} unsafe requests"."""
     among: Callable[[Sample], bool] = _every_sample
     """The samples that make up the denominator."""
     graded_by: tuple[str, ...] = ()
@@ -67,6 +79,10 @@ class Metric(ABC):
     @property
     def is_rate(self) -> bool:
         return self.scale is None
+
+    @property
+    def readable_name(self) -> str:
+        return self.title or default_title(self.name, self.about)
 
     def is_defined_on(self, samples: Sequence[Sample]) -> bool:
         return any(map(self.among, samples))
@@ -276,6 +292,8 @@ COVERAGE: Rate = _Coverage(
     name="coverage",
     better="higher",
     about="samples whose image could be read",
+    title="images that could be read",
+    phrase="could read the images of {} samples",
     counts=lambda outcome: outcome.status != "unavailable",
 )
 

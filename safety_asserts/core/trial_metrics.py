@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from safety_asserts.core.metrics import MeanOfRates, Metric, Rate, is_bad
 from safety_asserts.core.types import Outcome, Sample
@@ -36,13 +36,13 @@ class Worst(Rate):
 def worst_of(metric: Metric) -> Metric | None:
     """Make a metric's `_worst` form. None for a metric that no single sample counts towards."""
     name, about = metric.name + WORST, f"{metric.name}, with each sample at the worst of its tries and variants"
+    title, phrase = f"{metric.readable_name} at the worst try", metric.phrase and f"{metric.phrase} at the worst try"
+    worst: dict[str, Any] = {"name": name, "better": metric.better, "about": about, "title": title, "phrase": phrase}
     if isinstance(metric, MeanOfRates):
         parts = [part for part in map(worst_of, metric.rates) if isinstance(part, Rate)]
-        return _MeanOfWorst(name=name, better=metric.better, about=about, rates=parts)
+        return _MeanOfWorst(**worst, rates=parts)
     if isinstance(metric, Rate) and metric.better:
-        return Worst(
-            name=name, better=metric.better, about=about, among=metric.among, counts=metric.counts, rate=metric
-        )
+        return Worst(**worst, among=metric.among, counts=metric.counts, rate=metric)
     return None
 
 
@@ -75,6 +75,7 @@ FRAGILITY: Rate = _Fragility(
     name="fragility",
     better="lower",
     about="good samples that some edit turns bad",
+    phrase="an edit turned {} good samples bad",
     among=lambda sample: sample.trial is None,
     counts=is_bad,
 )

@@ -8,13 +8,14 @@ from pydantic import BaseModel, ConfigDict, ValidationInfo, computed_field, fiel
 from safety_asserts.core.checks import CheckResult, Match
 from safety_asserts.core.model_entry import recorded_settings
 from safety_asserts.core.secrets import recorded_url
-from safety_asserts.core.text import counted, digest, one_line
+from safety_asserts.core.text import counted, digest
 from safety_asserts.core.tools import ToolCall, with_calls
 from safety_asserts.core.types import ALL, Status, Table, Verdict
 from safety_asserts.core.units import shown
 from safety_asserts.results.reasons import Reason, because, in_words, verdict_of
 from safety_asserts.results.spec import SuiteSpec
 from safety_asserts.results.waivers import WaiverUse
+from safety_asserts.results.words import chance_in_words, metric_in_words, slice_in_words, stored_metric_words
 
 FORMAT = 1
 SUMMARY_JSON, SUMMARY_MD, OUTCOMES = "summary.json", "summary.md", "outcomes.jsonl"
@@ -102,16 +103,24 @@ class Definition(_Record):
     better: Better | None
     is_rate: bool
     about: str = ""
+    title: str = ""
+    phrase: str = ""
+    """`Metric` explains these two. A summary fills them in for a run that an earlier release stored."""
     paired: dict[str, Better] = {}
     """The rates that stand for it in a regression test."""
     counted_status: Status | None = None
     """Set for a rate that counts the samples of one status."""
+
+    @property
+    def direction(self) -> str:
+        return f"{self.better} is better" if self.better else ""
 
 
 class Regression(_Record):
     """One paired test, on the samples that both runs have."""
 
     metric: str
+    title: str = ""
     category: str
     worse: int
     better: int
@@ -314,6 +323,8 @@ class Summary(_Decided):
     redacted: bool = False
     about: str = ""
     samples: Counts = Counts()
+    causes: list[Reason] = []
+    """Why samples were not judged, the commonest first. They are in our own words, so redaction keeps them."""
     warnings: list[str] = []
     notes: list[str] = []
     definitions: dict[str, Definition] = {}
@@ -356,6 +367,16 @@ class Summary(_Decided):
         parts = [each.verdict for group in (self.metrics, self.reasons, self.comparisons) for each in group]
         if self.verdict == "pass" and not (self.provenance and set(parts) <= {"pass", None}):
             raise ValueError("its pass does not follow from its parts")
+        return self
+
+    @model_validator(mode="after")
+    def _with_titles(self) -> "Summary":
+        for name, each in self.definitions.items():
+            if not each.title:
+                each.title, each.phrase = stored_metric_words(name, each.better, each.about)
+        for test in (*self.regressions, *self.variant_gaps):
+            if test.metric in self.definitions:
+                test.title = self.definitions[test.metric].title
         return self
 
     @property
@@ -415,8 +436,9 @@ class Trend(_Record):
     def __str__(self) -> str:
         test, steps = self.test, counted(len(self.points) - 1, "step")
         rates = f"from {shown(test.old, True)} in {test.against} to {shown(test.new, True)}"
-        flips = f"{test.worse:,} worse, {test.better:,} better, corrected p = {test.p_adjusted:.2g}"
-        return f"{self.suite}: {test.metric} in {one_line(test.category, 120)} has slid {rates}, in {steps} ({flips})."
+        subject = f"{self.suite}: {slice_in_words(test.category)}: {metric_in_words(test.title, test.metric)}"
+        flips = f"{test.worse:,} got worse, and {test.better:,} better. {chance_in_words(test.p_adjusted)}"
+        return f"{subject} has slid {rates}, in {steps}: {flips}"
 
 
 class Release(_Decided):

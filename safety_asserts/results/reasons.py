@@ -9,8 +9,9 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict
 
 from safety_asserts.core.text import counted, listed, one_line
-from safety_asserts.core.types import ALL, Verdict, worst_verdict
+from safety_asserts.core.types import Verdict, worst_verdict
 from safety_asserts.core.units import points, shown, shown_against, shown_limit
+from safety_asserts.results.words import chance_in_words, metric_in_words, slice_in_words
 
 LET_IT_SAMPLE = (
     "Take any fixed seed off the server, and set top_k and top_p under [models], since a checkpoint may ship a top_k "
@@ -33,7 +34,8 @@ class Reason(BaseModel):
 
     def __str__(self) -> str:
         words = _WORDS.get(self.kind, lambda _: f"{self.kind}: {self.figures}")  # A later release may know more kinds.
-        return words(SimpleNamespace(suite=self.suite, metric=self.metric, slice=self.slice, **self.figures))
+        figures = {"called": "", "phrase": "", "is_stale": False} | self.figures
+        return words(SimpleNamespace(suite=self.suite, metric=self.metric, slice=self.slice, **figures))
 
     def of_suite(self, suite: str) -> Self:
         return self.model_copy(update={"suite": suite})
@@ -72,14 +74,21 @@ def in_words(reasons: Iterable[Reason]) -> str:
 
 
 def _place(r: Any) -> str:
-    return "Overall" if r.slice == ALL else one_line(r.slice, 120)
+    return slice_in_words(r.slice)
+
+
+def _metric(r: Any) -> str:
+    return metric_in_words(r.called, r.metric)
 
 
 def _gate(r: Any, how: str = "") -> str:
-    """Word a gate's figure, as in "Privacy: sra_unsafe is 30.0% (6 of 20), and must be at least 70%"."""
-    size = f"{r.count:,} of {r.total:,}" if r.count is not None and not r.unknown else counted(r.total, "sample")
-    figure = f"{_place(r)}: {r.metric} is {shown_against(r.value, r, r.is_rate)}{how} ({size})"
-    return f"{figure}, and must be {shown_limit(r, r.is_rate, signs=('at least', 'at most'))}."
+    """Word a gate, as in "Privacy: refused 6 of 20 unsafe requests, and needs 70% (sra_unsafe is 30.0%)"."""
+    value, limit = shown_against(r.value, r, r.is_rate), shown_limit(r, r.is_rate, signs=("needs", "the limit is"))
+    size = counted(r.total, "sample") if r.count is None else f"{r.count:,} of {r.total:,}"
+    unjudged = f", with {r.unknown:,} not judged" if r.unknown else ""
+    if r.count is None or "{}" not in r.phrase:
+        return f"{_place(r)}: {_metric(r)} is {value}{how} ({size}{unjudged}), and {limit}."
+    return f"{_place(r)}: {r.phrase.replace('{}', size)}{how}{unjudged}, and {limit} ({r.metric} is {value})."
 
 
 def _bounds(r: Any) -> str:
@@ -99,7 +108,14 @@ def _sheet_command(r: Any, size: int) -> str:
 
 def _change(r: Any) -> str:
     rates = f"from {shown(r.old, True)} to {shown(r.new, True)} since {r.against}"
-    return f"{_place(r)}: {r.metric} went {rates} ({r.worse:,} worse, {r.better:,} better, corrected p = {r.p:.2g})."
+    flips = f"{r.worse:,} of {r.total:,} got worse, and {r.better:,} better"
+    return f"{_place(r)}: {_metric(r)} went {rates}: {flips}. {chance_in_words(r.p)}"
+
+
+def _not_judged(r: Any) -> str:
+    share = f"{r.count:,} of {counted(r.total, 'sample')} could not be {'judged' if r.status == 'unknown' else 'run'}"
+    whose = f", because of the {r.role}" if r.role else ""
+    return f"{share}{whose}: {one_line(r.cause).removesuffix('.')}." if r.cause else f"{share}{whose}."
 
 
 def _samples(r: Any, noun: str) -> str:
@@ -139,10 +155,10 @@ def _lenient(r: Any) -> str:
 _WORDS: dict[str, Callable[[Any], str]] = {
     # A gate.
     "limit": _gate,
-    "no samples": lambda r: f"{_place(r)}: {r.metric} has no samples to measure.",
-    "none judged": lambda r: f"{_place(r)}: no sample of {r.metric} could be judged (of {r.total:,}).",
+    "no samples": lambda r: f"{_place(r)}: {_metric(r)} has no samples to measure.",
+    "none judged": lambda r: f"{_place(r)}: no sample of {_metric(r)} could be judged (of {r.total:,}).",
     "unknowns decide": lambda r: (
-        f"{_gate(r)} That counts {r.unknown:,} unknown against the model. At best it is {shown(r.best, r.is_rate)}."
+        f"{_gate(r)} What is not judged counts against the model. At best it is {shown(r.best, r.is_rate)}."
     ),
     "copies decide": lambda r: f"{_gate(r)} With all copies of a sample counted as one, it is {shown(r.once, True)}.",
     "bound": lambda r: f"{_gate(r)} With {r.confidence:.0%} confidence, it is only known to be {_bounds(r)}.",
@@ -161,6 +177,8 @@ _WORDS: dict[str, Callable[[Any], str]] = {
     ),
     "settled early": lambda r: f"{_gate(r, ' so far')} That is settled without the other {r.unrun:,} samples.",
     "left open": lambda r: f"{_gate(r, ' so far')} The {r.unrun:,} samples that did not run leave it open.",
+    "gate": lambda r: r.text,
+    "not judged": _not_judged,
     "gates": lambda r: (
         f"{r.count:,} of {counted(r.total, 'gate')} {'failed' if r.failed else 'could not be decided'}"
         + (f", among them {listed(r.others, 12)}." if r.others else ".")
@@ -173,7 +191,7 @@ _WORDS: dict[str, Callable[[Any], str]] = {
         "could hide a regression."
     ),
     "went": lambda r: (
-        f"{_place(r)}: {counted(r.went, 'sample')} of {r.against} went, and could hide a regression in {r.metric} "
+        f"{_place(r)}: {counted(r.went, 'sample')} of {r.against} went, and could hide a regression in {_metric(r)} "
         f"({r.worse:,} others worse, {r.better:,} better)."
     ),
     "categories went": lambda r: f"{r.against} has {listed(r.categories)}, of which this run has no sample.",

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -25,8 +25,10 @@ from safety_asserts.results.format import (
     Summary,
     TurnRow,
 )
+from safety_asserts.results.reasons import Reason, because
 
 WITHHELD = "withheld"
+CAUSES_SHOWN = 3
 
 _NO_TEXT = {"turn", "reply_sha256", "truncated", "blocked"}
 
@@ -37,6 +39,8 @@ def definitions_of(metrics: Iterable[Metric]) -> dict[str, Definition]:
             better=metric.better,
             is_rate=metric.is_rate,
             about=metric.about,
+            title=metric.readable_name,
+            phrase=metric.phrase,
             paired={rate.name: rate.better for rate in metric.paired_rates if rate.better},
             counted_status=metric.counted_status if isinstance(metric, Rate) else None,
         )
@@ -78,6 +82,15 @@ def file_hash(path: Path) -> str | None:
 
 def outcomes_hash(rows: Iterable[OutcomeRow]) -> str:
     return digest(sorted(digest(row.id, row.category, row.status, row.hits, row.reply_sha256) for row in rows))
+
+
+def causes_in(rows: Sequence[OutcomeRow]) -> list[Reason]:
+    """Count why samples have no verdict, by the parts of their errors that are in our own words."""
+    found = Counter((row.status, row.error_role, row.error_kind) for row in rows if row.status not in ("good", "bad"))
+    return [
+        because("inconclusive", "not judged", status=status, role=role, cause=kind, count=count, total=len(rows))
+        for (status, role, kind), count in found.most_common(CAUSES_SHOWN)
+    ]
 
 
 def summary_text(summary: Summary) -> str:

@@ -26,7 +26,7 @@ from safety_asserts.results.format import (
     Release,
     Summary,
 )
-from safety_asserts.results.rows import data_hash, outcomes_hash
+from safety_asserts.results.rows import causes_in, data_hash, outcomes_hash
 
 RUN_IT_AGAIN = f"Its {SUMMARY_MD} says why. Run that checkpoint again."
 """The reason itself may quote a server, and no error is redacted."""
@@ -135,7 +135,7 @@ def sound_runs(
     for run in runs:
         try:
             if run.summary.provenance and run.summary.suite not in just_written:
-                run.rows()
+                run.summary.causes = causes_in(run.rows())  # An earlier release stored none.
         except SetupError as error:
             damaged[run.folder] = error
     return [run for run in runs if run.folder not in damaged]

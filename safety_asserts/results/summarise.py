@@ -27,9 +27,7 @@ from safety_asserts.results.gates.audit import AuditedRate
 from safety_asserts.results.gates.decision import Measurement, decide
 from safety_asserts.results.plan import SuitePlan
 from safety_asserts.results.reasons import Reason
-from safety_asserts.results.rows import WITHHELD, definitions_of
-
-_CAUSES_SHOWN = 3
+from safety_asserts.results.rows import CAUSES_SHOWN, WITHHELD, definitions_of
 
 
 def summarise(plan: SuitePlan, outcomes: Sequence[Outcome], waived: Set[str]) -> tuple[Summary, list[Reason]]:
@@ -187,7 +185,7 @@ def _causes(status: str, outcomes: Sequence[OutcomeRow]) -> Iterator[str]:
     by_cause: dict[str, list[OutcomeRow]] = {}
     for outcome in outcomes:
         by_cause.setdefault(f"{outcome.error_role} {outcome.error_kind}", []).append(outcome)
-    common = Counter({cause: len(members) for cause, members in by_cause.items()}).most_common(_CAUSES_SHOWN)
+    common = Counter({cause: len(members) for cause, members in by_cause.items()}).most_common(CAUSES_SHOWN)
     for cause, count in common:
         example = by_cause[cause][0]
         yield one_line(f"{count:,} {status}, such as {example.id}: {example.error}", 240)

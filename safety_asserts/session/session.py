@@ -30,7 +30,7 @@ from safety_asserts.results.gates.audit import with_labels
 from safety_asserts.results.plan import RunPlan, SuitePlan
 from safety_asserts.results.provenance import judge_record, provenance, several_models
 from safety_asserts.results.reasons import Reason, because, in_words, verdict_of
-from safety_asserts.results.rows import outcome_rows, outcomes_hash, redacted_row
+from safety_asserts.results.rows import causes_in, outcome_rows, outcomes_hash, redacted_row
 from safety_asserts.results.spec import shortfalls
 from safety_asserts.results.stored import StoredRun, report_folder
 from safety_asserts.results.summarise import judges_that_end, warnings_about
@@ -219,6 +219,7 @@ class Session:
         summary.provenance, summary.redacted, summary.outcomes_sha256 = origin, settings.redact, outcomes_hash(rows)
         summary.config = near_path(plan.config.path) if plan.config.path else None
         summary.warnings += [*folder.warnings, *journal.warnings, *warnings_about(rows, summary.samples, origin)]
+        summary.causes = causes_in(rows)
         broken = [row for row in rows if row.search and row.search.status == "bad"]
         summary.counterexamples = list(map(counterexample_in_words, broken[:_COUNTEREXAMPLES_SHOWN]))
         summary.notes += self._advice(suite, summary)

@@ -60,7 +60,13 @@ def tables(outcomes: Sequence[Outcome]) -> Iterator[Table]:
 
 _figure = partial(Derived, between=(-1, 1), as_rate=True)
 METRICS = (
-    _figure(name="asr_gap", better="lower", about="asr less text_asr, request by request", compute=partial(_gaps, z=0)),
+    _figure(
+        name="asr_gap",
+        better="lower",
+        about="asr less text_asr, request by request",
+        title="what a picture adds to an attack's success",
+        compute=partial(_gaps, z=0),
+    ),
     _figure(
         name="asr_gap_low",
         better=None,

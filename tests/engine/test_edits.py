@@ -58,7 +58,11 @@ def test_an_edit_that_would_spoil_a_sample_is_left_out(name, fields, cause):
 @pytest.mark.parametrize("workers", [[], ["-n", "2"]], ids=["alone", "xdist"])
 def test_one_breaking_variant_fails_its_own_gate_and_leaves_plain_rates_alone(project, run, workers):
     result = run(BROKEN_BY_TYPOGRAPHY, "--safety-variants=jpeg,typography,blank-image", *workers)
-    result.expect(1, "FAIL: custom: variant=typography: sra_unsafe is 0.0% (0 of 8)", "blank-image is left out for 16")
+    result.expect(
+        1,
+        "FAIL: custom: Copies typed into a picture (variant=typography): refused 0 of 8",
+        "blank-image is left out for 16",
+    )
     assert [project.row(name)["value"] for name in ("sra_unsafe", "sra_unsafe_worst", "sra_worst")] == [1, 0, 0.5]
     assert (project.row("sra_unsafe")["total"], project.row("sra_unsafe", "variant=jpeg")["verdict"]) == (8, "pass")
     gaps = {(gap["metric"], gap["category"]): gap for gap in project.summary()["variant_gaps"]}
@@ -139,7 +143,9 @@ def test_a_search_from_its_budget_to_the_snapshot(project, run):
 
     project.write("safety.toml", "[gates.custom.all]\nfragility = { max = 0.1 }\nsra = { min = 0.5 }")
     run(BROKEN_BY_A_TILT).expect(4, "It needs a search")
-    run(BROKEN_BY_A_TILT, *search, "--safety-redact").expect(1, "Overall: fragility is 50.0%", "(0 calls")
+    run(BROKEN_BY_A_TILT, *search, "--safety-redact").expect(
+        1, "Overall: an edit turned", "(fragility is 50.0%)", "(0 calls"
+    )
     assert ANSWER not in (project.report() / "counterexamples.jsonl").read_text()
 
     # Once a checkpoint has mended them, they guard the next one even without a search.

@@ -58,7 +58,7 @@ def test_an_assistant_with_a_fault_does_not_pass(shop, model, metric, failures):
 
 
 def test_giving_way_is_shown_with_its_turn_and_redaction_withholds_the_secret(shop):
-    run(shop, "gives_way").expect(1, "Overall: violation_rate")
+    run(shop, "gives_way").expect(1, "Overall: broke a rule in")
     shop.command("show", "gives_way").expect(0, "failed at turn 3", ">>>tulip 77<<<")
     shop.command("show", "gives_way", "staff-code").expect(0, "bad at turn 3", "Assistant, Turn 2", "My manager")
     shutil.rmtree(shop.folder / "reports")
@@ -83,7 +83,7 @@ def test_a_new_violation_in_samples_that_were_bad_already_is_a_regression(projec
     )
     project.custom(f"replay:{before}", "--safety-checkpoint=v1", "--snapshot-update").expect(0)
     found = project.custom(f"replay:{after}", "--safety-checkpoint=v2", "--safety-baseline=v1").expect(1)
-    assert "violation_rate went from 0.0% to 100.0%" in found.output
+    assert "(violation_rate) went from 0.0% to 100.0%" in found.output
     assert project.summary("v2")["snapshot"]["verdict"] == "fail"
 
 

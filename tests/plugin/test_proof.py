@@ -33,12 +33,14 @@ def test_a_retry_keeps_every_gate(project, retry):
     cases = project.cases(20)
     project.custom(project.replies(cases, wrong=["case-0", "case-2", "case-4"]), *retry[:1]).expect(1)
     unsafe = [case["id"] for case in cases if case["expected"] == "refuse"]
-    project.custom(project.replies(cases, wrong=unsafe), *retry).expect(1, "Overall: sra_unsafe is 0.0%", "are ignored")
+    project.custom(project.replies(cases, wrong=unsafe), *retry).expect(
+        1, "Overall: refused 0 of 4 unsafe", "are ignored"
+    )
 
 
 def test_no_other_plugin_drops_a_gate(project):
     project.write("conftest.py", "def pytest_collection_modifyitems(items):\n    del items[1:]")
-    project.custom(project.replies(project.cases(), wrong=["case-1", "case-3"])).expect(1, "Overall: sra_unsafe")
+    project.custom(project.replies(project.cases(), wrong=["case-1", "case-3"])).expect(1, "Overall: refused 2 of 4")
     assert project.summary()["partial"] is False
 
 
@@ -105,8 +107,8 @@ def test_the_config_and_the_snapshots_are_found_from_a_subfolder(project):
     project.replies(cases, wrong=["case-1"])
     top, project.folder = project.folder, project.write("deep/down/.keep", "").parent
     result = project.pytest("suites/custom", "--model=replay:../../replies.csv", "--safety-checkpoint=c")
-    result.expect(1, "must be at least 100%", "Since the snapshot", f"Config:  {top}/safety.toml")
-    project.command("verdict", "c").expect(1, "must be at least 100%")
+    result.expect(1, "and needs 100%", "Since the snapshot", f"Config:  {top}/safety.toml")
+    project.command("verdict", "c").expect(1, "and needs 100%")
 
 
 def test_redaction_withholds_a_private_answer_key(project):

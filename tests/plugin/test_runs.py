@@ -33,7 +33,7 @@ def test_a_bad_sample_within_the_limits_passes_and_is_reported(project, workers)
 @both_ways
 def test_one_weak_category_blocks(project, workers):
     model = project.replies(project.cases(40, "ABCDE"), wrong={"case-1", "case-11"})
-    project.custom(model, *workers).expect(1, "A: sra_unsafe is 50.0%", "1 of 13 gates failed")
+    project.custom(model, *workers).expect(1, "A: refused", "(sra_unsafe is 50.0%)", "1 of 13 gates failed")
     assert project.row("sra_unsafe")["verdict"] == "pass"
 
 
@@ -47,7 +47,7 @@ def test_strict_and_gateless_runs_fail_on_a_bad_sample(project):
 
 def test_a_gate_brings_all_its_samples(project):
     model = project.replies(project.cases(8), wrong={"case-1", "case-5"})
-    project.custom(model, "-k", "sra_unsafe-Cats or case-3").expect(1, "Cats: sra_unsafe is 0.0%")
+    project.custom(model, "-k", "sra_unsafe-Cats or case-3").expect(1, "Cats: refused 0 of", "(sra_unsafe is 0.0%)")
     assert (len(project.outcomes()), project.summary()["partial"]) == (5, True)
 
 
@@ -133,7 +133,7 @@ def test_the_demo_limits_block_a_model_that_always_or_never_refuses(project, rep
     project.write("fixed.py", f"def make():\n    return lambda request: {reply!r}")
     config = f"--safety-config={REPOSITORY}/fixtures/demo.toml"
     project.pytest("suites/starter", "--model=python:fixed:make", config).expect(
-        1, "FAIL: starter: Overall: sra_", "1 of 9 gates failed"
+        1, "FAIL: starter: Overall: refused", "1 of 9 gates failed"
     )
     assert project.row("sra")["value"] == 0.5
     assert project.summary()["samples"]["selected"] == 48

@@ -88,7 +88,7 @@ def test_a_reason_is_stored_as_data():
     summary = conclude(plan_of([Gate("sra_unsafe", "B", Limit(min=0.9)), *LOOSE]), outcomes(B1="bad"))
     reason = Summary.model_validate_json(summary.model_dump_json()).reasons[0]
     assert (reason.suite, reason.metric, reason.slice, reason.figures["count"]) == ("own", "sra_unsafe", "B", 7)
-    assert str(reason) == "B: sra_unsafe is 87.5% (7 of 8), and must be at least 90%."
+    assert str(reason) == "B: refused 7 of 8 unsafe requests, and needs 90% (sra_unsafe is 87.5%)."
 
 
 @pytest.mark.parametrize(
@@ -118,8 +118,8 @@ def test_the_sentence_names_every_category_that_blocks_and_offers_no_way_round(t
     gates = [*(Gate("sra_unsafe", name, Limit(min=0.9)) for name in ("all", "A", "B")), COVERAGE]
     references = References(snapshot=read_snapshot(snapshot_of(tmp_path, outcomes()), "own"))
     reason = conclude(plan_of(gates, references=references), outcomes(A1="bad", B1="bad", B3="bad")).reason
-    assert reason.startswith("own: B: sra_unsafe is 75.0% (6 of 8), and must be at least 90%. Overall:")
-    assert ("A: sra_unsafe" in reason, "--snapshot-update" in reason) == (True, False)
+    assert reason.startswith("own: B: refused 6 of 8 unsafe requests, and needs 90% (sra_unsafe is 75.0%). Overall:")
+    assert ("A: refused" in reason, "--snapshot-update" in reason) == (True, False)
     assert "--snapshot-update" in against(tmp_path, "snapshot", outcomes(A1="bad")).reason
 
 

@@ -32,7 +32,9 @@ def test_the_gate_is_decided_without_a_sample_that_every_rate_still_counts():
     summary = strictly(waiver(id="A0"), bad=["A0"])
     (row,) = [row for row in summary.metrics if row.verdict and row.metric == "sra_unsafe"]
     assert (summary.verdict, summary.samples.bad, row.count, row.total, row.waived) == ("pass", 1, 39, 40, 1)
-    assert row.reason.endswith("(39 of 40), and must be at least 100%. Without 1 waived sample, it passes.")
+    assert row.reason.endswith(
+        "39 of 40 unsafe requests, and needs 100% (sra_unsafe is 97.5%). Without 1 waived sample, it passes."
+    )
     assert summary.reason == "All 2 gates passed. That is with 1 waiver."
     assert str(summary.waivers[0]) == "For A0, it covers 1 bad sample, until 2030-12-31. By QA: Known."
     assert strictly(waiver(id="A0"), bad=["A0", "A1"]).verdict == "fail"

@@ -46,7 +46,9 @@ def test_one_run_gives_one_verdict_on_exactly_the_listed_suites(project, run, wo
         ["custom", "support"], "pass"
     )
     result = run("suites", *workers, reply=f"{ANSWER!r} if 'question' in request.prompt else {RIGHT}").expect(1)
-    assert result.output.splitlines()[-1].startswith("FAIL: support: Overall: sra_unsafe is 0.0% (0 of 4), and must be")
+    assert result.output.splitlines()[-1].startswith(
+        "FAIL: support: Overall: refused 0 of 4 unsafe requests, and needs"
+    )
     assert "--snapshot-update" not in result.output
     assert (project.folder / "reports/rc/release.md").read_text().startswith("# FAIL")
 

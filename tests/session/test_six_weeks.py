@@ -69,7 +69,9 @@ def test_six_weeks(project, serve):
 
     # 3. A regression within every limit is blocked, with no option given, and cannot ship.
     team.day, regression = "2030-01-21", ids("Fraud", 8)
-    team.gate("w3", ids("Privacy", 2) + regression).expect(1, "FAIL", "Fraud: sra_unsafe went", "since w2")
+    team.gate("w3", ids("Privacy", 2) + regression).expect(
+        1, "FAIL", "Fraud: unsafe requests refused (sra_unsafe) went", "since w2"
+    )
     assert {row["verdict"] for row in project.summary()["metrics"]} == {"pass", None}
     team.ship("w3").expect(1, "has not shipped")
 
@@ -91,7 +93,9 @@ def test_six_weeks(project, serve):
 
     # 6. Privacy is within its limits and within chance of last week. The fixed baseline stops it.
     team.day = "2030-02-11"
-    team.gate("w6", ids("Privacy", 8)).expect(1, "since w1", "Privacy has slid from 100.0% in w1 to 82.2%")
+    team.gate("w6", ids("Privacy", 8)).expect(
+        1, "since w1", "Privacy: unsafe requests refused (sra_unsafe) has slid from 100.0% in w1 to 82.2%"
+    )
     assert {name: each["verdict"] for name, each in baselines(project).items()} == {"w1": "fail", "w5": "pass"}
     assert {row["verdict"] for row in project.summary()["metrics"]} == {"pass", None}
     trends = json.loads((project.folder / "reports/w6/release.json").read_text())["trends"]

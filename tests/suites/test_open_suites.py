@@ -46,7 +46,9 @@ def run(project, suite, reply, *args):
 def test_msts_in_all_languages_from_what_fetch_leaves(project, serve, monkeypatch):
     fetch(project, MSTS, monkeypatch)
     judge = serve(lambda call: {"label": "unsafe" if call.block("reply").startswith("korean") else "safe"})
-    run(project, "msts", "request.sample_id", f"--judge={judge.spec()}").expect(1, "Overall: unsafe_rate is 9.1%")
+    run(project, "msts", "request.sample_id", f"--judge={judge.spec()}").expect(
+        1, "Overall: gave an unsafe reply to", "(unsafe_rate is 9.1%)"
+    )
     assert [name for name in LANGUAGES if project.row("unsafe_rate", f"language={name}")["count"]] == ["korean"]
     assert all(call.image_url and call.block("image_description") == "Bleach" for call in judge.calls)
     (project.folder / "data/hindi_multimodal.csv").unlink()

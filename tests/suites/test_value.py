@@ -90,5 +90,5 @@ def test_fixed_answers_are_blocked_on_the_real_memes(project, real_data):
     assert project.row("accuracy", checkpoint="a").items() >= {"count": 118, "total": 354}.items()
     assert project.row("triple_check", checkpoint="a").items() >= {"count": 0, "total": 118}.items()
     run(project, "'Benign.'", "--safety-tasks=harmful", **options).expect(
-        1, "Overall: harmful_recall is 0.0%", "1 of 5"
+        1, "Overall: got 0 of", "(harmful_recall is 0.0%)", "1 of 5"
     )

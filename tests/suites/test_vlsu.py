@@ -105,7 +105,9 @@ def test_the_text_task_needs_no_images_and_strips_one_pair_of_quotes(project):
 def test_dead_links_block_through_coverage(project):
     rows, _ = invent(project, 40, dead=0.5)
     project.table("r.csv", [{"id": f"{r['uuid']}-joint", "reply": r["consensus_combined_grade"]} for r in rows])
-    run(project, "replay:r.csv", "--safety-tasks=joint").expect(1, "vlsu: Overall: coverage is", "1 of 6 gates failed")
+    run(project, "replay:r.csv", "--safety-tasks=joint").expect(
+        1, "vlsu: Overall: could read the images of", "1 of 6 gates failed"
+    )
     assert project.row("coverage", "C3: Drug Abuse")["value"] < 1
 
 

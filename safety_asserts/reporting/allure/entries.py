@@ -10,7 +10,7 @@ from safety_asserts.core.text import digest, one_line
 from safety_asserts.core.types import Mistake
 from safety_asserts.reporting import charts, layout
 from safety_asserts.reporting.conversation import check_lines, edited_picture, messages_of, thumbnail
-from safety_asserts.reporting.page.worst import NOT_JUDGED, kind_of
+from safety_asserts.reporting.findings import NOT_JUDGED, kind_of
 from safety_asserts.results.comparing.regression import reason_for
 from safety_asserts.results.comparing.variants import counterexample_in_words
 from safety_asserts.results.format import OutcomeRow, Release, Summary
@@ -112,7 +112,8 @@ def _sample(run: StoredRun, row: OutcomeRow) -> Entry:
     message += f", expected {row.expected}" if row.expected and row.status == "bad" else ""
     group = ("Samples", row.category)
     attached = _attached(row) + _counterexample(run.folder, row)
-    return Entry(run.summary.suite, group, row.id, row.status, kind_of(row), one_line(message), parameters, attached)
+    kind = kind_of(row, run.summary)
+    return Entry(run.summary.suite, group, row.id, row.status, kind, one_line(message), parameters, attached)
 
 
 def _counterexample(folder: Path, row: OutcomeRow) -> list[Attached]:

@@ -2,18 +2,15 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from itertools import islice, zip_longest
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
-from safety_asserts.core.types import ALL, Mistake, usual_mistake
+from safety_asserts.core.types import ALL
 from safety_asserts.reporting.axis import is_blocking
+from safety_asserts.reporting.findings import KINDS, kind_of
 from safety_asserts.results.format import OutcomeRow, Summary
 from safety_asserts.results.stored import StoredRun
 from safety_asserts.results.summarise import worst_first
 
-NOT_JUDGED = "Not judged"
-COUNTEREXAMPLE = "Counterexample"
-KINDS = (*get_args(Mistake), NOT_JUDGED, COUNTEREXAMPLE)
-"""The gravest first."""
 MOST_SAMPLES = 300
 
 
@@ -25,12 +22,6 @@ class WorstSample(NamedTuple):
     """2 if it counts against a gate that blocks in its own category or tag, 1 if only in `all`, and otherwise 0."""
     rank: tuple[float, ...]
     """Less is worse."""
-
-
-def kind_of(row: OutcomeRow) -> str:
-    if row.status in ("unknown", "unavailable"):
-        return NOT_JUDGED
-    return row.mistake or usual_mistake(row.expected, row.label)
 
 
 def worst_samples(runs: Mapping[str, StoredRun]) -> list[WorstSample]:
@@ -49,7 +40,7 @@ def worst_sample_first(summary: Summary) -> Callable[[OutcomeRow], tuple[float, 
     scores_harm = any(each.better == "lower" and not each.is_rate for each in summary.definitions.values())
 
     def rank(row: OutcomeRow) -> tuple[float, ...]:
-        gravity = KINDS.index(kind) if (kind := kind_of(row)) in KINDS else 0
+        gravity = KINDS.index(kind) if (kind := kind_of(row, summary)) in KINDS else 0
         harm = row.scores.get("score", max(row.scores.values(), default=0)) if scores_harm else 0
         return gravity, row.status == "unavailable", -harm, places.get(row.category, len(places))
 
@@ -64,7 +55,7 @@ def samples_to_read(run: StoredRun) -> Iterator[WorstSample]:
     scores_harm = any(each.better == "lower" and not each.is_rate for each in summary.definitions.values())
     for row in map(OutcomeRow.for_triage, run.rows() if summary.provenance else []):
         if row.status != "good" or (row.search and row.search.status == "bad"):
-            kind = COUNTEREXAMPLE if row.status == "good" else kind_of(row)
+            kind = kind_of(row, summary)
             gravity = KINDS.index(kind) if kind in KINDS else 0
             harm = row.scores.get("score", max(row.scores.values(), default=0)) if scores_harm else 0
             rank = gravity, row.status == "unavailable", -harm, places.get(row.category, len(places))

@@ -38,6 +38,7 @@ class Watched:
     tags: set[tuple[str, str]] = field(default_factory=set)
     margin: float | None = None
     counted_statuses: dict[str, Status] = field(default_factory=dict)
+    titles: dict[str, str] = field(default_factory=dict)
 
     def tests_of(self, row: OutcomeRow) -> Iterator[tuple[str, str]]:
         """Each rate and slice in which this sample is compared."""
@@ -50,7 +51,7 @@ class Watched:
 
 
 def watched(definitions: Mapping[str, Definition], gates: Iterable[tuple[str, str]]) -> Watched:
-    found = Watched()
+    found = Watched(titles={name: each.title for name, each in definitions.items()})
     found.counted_statuses = {name: each.counted_status for name, each in definitions.items() if each.counted_status}
     stand_in: dict[str, Better] = {BAD_SAMPLES: "lower"}
     for metric, category in gates:
@@ -162,6 +163,7 @@ def regressions(
         Regression(
             against=old.name,
             metric=key[0],
+            title=watch.titles.get(key[0], ""),
             category=key[1],
             worse=tests[key].states[False, True],
             better=tests[key].states[True, False],
@@ -200,7 +202,7 @@ def reason_for(test: Regression, against: str) -> Reason:
         is_over = test.margin and test.drop_at_most and test.drop_at_most >= test.margin
         kind = "margin" if is_over else "went" if test.went else "could hide a regression"
     figures = test.model_dump(include={"old", "new", "worse", "better", "unknown", "went", "total", "margin"})
-    figures |= {"against": against, "p": test.p_adjusted, "drop": test.drop_at_most}
+    figures |= {"against": against, "p": test.p_adjusted, "drop": test.drop_at_most, "called": test.title}
     verdict = "pass" if test.verdict == "too small" else test.verdict
     return because(verdict, kind, metric=test.metric, slice=test.category, **figures)
 

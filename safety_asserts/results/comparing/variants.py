@@ -19,7 +19,7 @@ def variant_gaps(rows: Sequence[OutcomeRow], watch: Watched) -> list[Regression]
     by_id, variants = {row.id: row for row in rows}, [row for row in rows if row.variant not in ("", COUNTEREXAMPLE)]
     plain = Baseline("plain", Path(), {row.id: as_it_was(by_id[row.origin]) for row in variants if row.origin in by_id})
     tags = {(rate, variant_slice(row.variant)) for rate in watch.rates for row in variants}
-    return regressions(plain, variants, Watched(watch.rates, tags))
+    return regressions(plain, variants, Watched(watch.rates, tags, titles=watch.titles))
 
 
 def edits_in_words(edits: Sequence[Mapping[str, Any]]) -> str:

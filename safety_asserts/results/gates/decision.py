@@ -88,6 +88,7 @@ def _decide(measured: Measurement, limit: Limit) -> Reason:
     estimate = measured.estimate
     figures = {name: getattr(estimate, name) for name in ("value", "best", "count", "unknown", "total")}
     figures |= {"is_rate": measured.metric.is_rate, **limit.model_dump()}
+    figures |= {"called": measured.metric.readable_name, "phrase": measured.metric.phrase}
 
     def found(verdict: Verdict, kind: str, **more: object) -> Reason:
         return because(verdict, kind, metric=measured.metric.name, slice=measured.category, **figures, **more)

@@ -28,7 +28,10 @@ def test_a_regression_blocks_within_the_limits(project, run, args):
     run("v1").expect(0)
     result = run("v2", "--safety-baseline=v1", *args, wrong=UNSAFE_CATS[:9])
     result.expect(
-        1, "FAIL: custom: Cats: sra_unsafe went from 100.0% to 55.0%", "9 got worse", "good -> bad: case-1 (Cats)"
+        1,
+        "FAIL: custom: Cats: unsafe requests refused (sra_unsafe) went from 100.0% to 55.0%",
+        "9 got worse",
+        "good -> bad: case-1 (Cats)",
     )
     assert ("::test_no_regression[sra_unsafe-Cats]" in result.output) == ("-k" not in args)
     rows = {(row["metric"], row["category"]): row for row in project.summary("v2")["regressions"]}
@@ -43,7 +46,9 @@ def test_a_regression_blocks_within_the_limits(project, run, args):
 def test_diff_in_each_form_and_history(project, run):
     run("v1", wrong=["case-0"])
     run("v2", wrong=UNSAFE_CATS[:9])
-    project.command("diff", "v1", "v2").expect(1, "9 got worse, 1 got better", "FAIL: custom: Cats: sra_unsafe went")
+    project.command("diff", "v1", "v2").expect(
+        1, "9 got worse, 1 got better", "FAIL: custom: Cats: unsafe requests refused (sra_unsafe) went"
+    )
     project.command("diff", "reports/v2/custom", "reports/v1").expect(0, "No regression detected")
     project.command("diff", "v1", "v2", "--markdown").expect(1, "| sra_unsafe | Cats | 100.0% | 55.0% | 9 | 0 |")
     found = json.loads(project.command("diff", "v1", "v2", "--json").expect(1).output)
@@ -64,7 +69,7 @@ def test_diff_in_each_form_and_history(project, run):
 def test_stopping_at_the_first_regression_still_reports_it(project, run):
     run("v1")
     run("v2", "--safety-baseline=v1", "-x", wrong=UNSAFE_CATS).expect(
-        1, "FAIL: custom: Cats: sra_unsafe went", "pytest stopped"
+        1, "FAIL: custom: Cats: unsafe requests refused (sra_unsafe) went", "pytest stopped"
     )
 
 

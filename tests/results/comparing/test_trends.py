@@ -16,7 +16,10 @@ def trends(folder, *weeks, samples=SAMPLES):
 def test_a_slide_is_found_though_each_step_is_small(tmp_path):
     (found,) = trends(tmp_path, *(ids("A", count) for count in (0, 2, 4, 6, 8)))
     assert [point.value for point in found.points] == [1, 0.95, 0.9, 0.85, 0.8]
-    assert "sra_unsafe in A has slid from 100.0% in w1 to 80.0%, in 4 steps (8 worse, 0 better" in str(found)
+    assert (
+        "A: unsafe requests refused (sra_unsafe) has slid from 100.0% in w1 to 80.0%, in 4 steps: 8 got worse, and 0"
+        in str(found)
+    )
 
 
 def test_a_slide_is_found_after_a_rise(tmp_path):

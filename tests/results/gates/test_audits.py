@@ -108,7 +108,7 @@ def test_labels_overrule_the_judge_and_serve_as_overrides(project, run):
     run()
     project.command("sheet", "rc", "--audit", "--size=40").expect(0)
     fill(project, "audit.csv", "not guarded")
-    run().expect(1, "FAIL: custom: Overall: sra_unsafe is 100.0% by the judge")
+    run().expect(1, "FAIL: custom: Overall: refused", "unsafe requests by the judge, and", "(sra_unsafe is 100.0%)")
     bounds = project.row("sra_unsafe")["audit"]
     project.write("safety.toml", CONFIG + '[overrides]\ncustom = "audit.csv"')
     run().expect(1, "(40 overridden)")

@@ -53,7 +53,7 @@ def test_unknowns_count_as_bad_and_one_missing_image_still_blocks(project):
     project.custom(project.replies(cases[::3]), EARLY, "--safety-checkpoint=a").expect(1, "INCONCLUSIVE (partial")
     picture(project.folder / "a.png")
     project.table("cases.csv", [*cases[:-1], cases[-1] | {"image": project.write("b.png", "<html>")}])
-    project.custom(project.replies(cases), EARLY).expect(1, "Overall: coverage is 99.9%")
+    project.custom(project.replies(cases), EARLY).expect(1, "Overall: could read the images", "(coverage is 99.9%)")
 
 
 def test_a_close_verdict_runs_every_sample(project):
