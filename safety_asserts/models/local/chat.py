@@ -21,7 +21,10 @@ from safety_asserts.models.tool_check import PROBE_TOOLS
 Conversation = list[dict[str, Any]]
 
 DROPS_TOOLS = "its chat template drops the tools"
-TAKE_TOOLS = 'In its table under [models], set chat_template = "FILE" to a template that writes out tools and results.'
+TAKE_TOOLS = (
+    "Give it a chat template that writes out tools and results. For a saved checkpoint, set "
+    'chat_template = "FILE" in its table under [models].'
+)
 
 _ROLES = ("system", "assistant", "user")
 
