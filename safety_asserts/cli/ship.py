@@ -9,7 +9,7 @@ from safety_asserts.core.errors import SetupError
 from safety_asserts.core.settings import Settings
 from safety_asserts.core.text import near_path, one_line
 from safety_asserts.data.spellings import visible
-from safety_asserts.reporting.terminal import release_parts, verdict_line
+from safety_asserts.reporting.terminal import last_line, stored_release_parts
 from safety_asserts.results.records import INDEX, SHIPPED, files_in
 from safety_asserts.session.shipped import REQUIRE_IT
 
@@ -28,7 +28,7 @@ def ship(
     folder, config = checkpoint_folder(checkpoint, settings), read_config(settings, for_a_release=True)
     (release, runs), record = shipping.ship(folder, config, settings.reports, one_line(by), redact=settings.redact)
     summaries = {name: run.summary for name, run in runs.items()}
-    show([*release_parts(release, summaries), verdict_line(release.verdict, release.reason)])
+    show([*stored_release_parts(release, summaries), last_line(release, summaries)])
     if not record:
         show([f"{release.checkpoint} has not shipped: only a pass gets a record."])
         raise typer.Exit(FAILED)

@@ -23,7 +23,7 @@ from safety_asserts.core.errors import SetupError
 from safety_asserts.core.settings import Settings
 from safety_asserts.core.text import printable
 from safety_asserts.reporting.markdown import release_markdown
-from safety_asserts.reporting.terminal import release_parts, verdict_line
+from safety_asserts.reporting.terminal import last_line, stored_release_parts
 from safety_asserts.results.format import SUMMARY_JSON
 from safety_asserts.session.pages import may_write_to, withdrawn_on_failure, write_page
 from safety_asserts.session.release import read_release, write_release
@@ -36,6 +36,7 @@ def verdict(
     html: Annotated[Path | None, page_option(about="Also write one page, for the person who signs off.")] = None,
     as_markdown: MarkdownOption = False,
     as_json: JsonOption = False,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Also print each suite's rates and notes.")] = False,
 ) -> None:
     """Give the verdict on a release, from the stored runs of the suites that it needs. Exits 0 only for a pass."""
     check_one_format(as_markdown=as_markdown, as_json=as_json)
@@ -60,5 +61,5 @@ def verdict(
         print(release_markdown(release, summaries), end="")
     else:
         page = [Text(printable(f"Page:    {html}"))] if html else []
-        show([*release_parts(release, summaries), *page, verdict_line(release.verdict, release.reason)])
+        show([*stored_release_parts(release, summaries, in_full=verbose), *page, last_line(release, summaries)])
     raise typer.Exit(0 if release.verdict == "pass" else FAILED)

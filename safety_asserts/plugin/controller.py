@@ -17,15 +17,17 @@ from safety_asserts.plugin.locations import HANDED_OVER
 from safety_asserts.plugin.options import IGNORES_EARLIER_RUNS, TAKEN_NAMES, read_settings
 from safety_asserts.plugin.overhead import IDLE_ENGINE, end_workers, trim_reports
 from safety_asserts.reporting.blocks import Block, Facts
+from safety_asserts.reporting.findings import as_release
 from safety_asserts.reporting.progress import Progress, said_if_slow
-from safety_asserts.reporting.terminal import release_parts, rendered, summary_parts, verdict_line
+from safety_asserts.reporting.terminal import last_line, release_parts, rendered, summary_parts
 from safety_asserts.results.conclude import SuiteTestResult
-from safety_asserts.results.format import RELEASE_MD, SUMMARY_MD
-from safety_asserts.results.plan import RunPlan
+from safety_asserts.results.format import RELEASE_MD, SUMMARY_MD, Release, Summary
+from safety_asserts.results.plan import RunPlan, SuiteTest
 from safety_asserts.results.stored import report_folder
 from safety_asserts.session.session import Session
 
 _NAME = "safety-asserts-controller"
+_THE_VERDICT = "the verdict"
 _TOO_MANY_FOR_WORKERS = 10_000
 _LETTERS = {"bad": "b", "unknown": "?", "unavailable": "-"}
 
@@ -58,6 +60,10 @@ class Controller:
         self._results: dict[str, SuiteTestResult] = {}
         self._failures = 0
         self._has_started = self._was_interrupted = False
+        self._is_verbose = config.get_verbosity() > 0
+        self._is_brief = len(session.plan.suites) > 1 and not self._is_verbose
+        self._has_several = len(session.plan.suites) > 1 or session.plan.is_a_release
+        self._opening = ""
         config.pluginmanager.register(self, _NAME)
         trim_reports(config)
         if "--model" in config.stash.get(TAKEN_NAMES, []) and not session.plan.settings.model:
@@ -71,9 +77,10 @@ class Controller:
             self._session.start(partial(EngineProcess, idle=self._config.stash.get(IDLE_ENGINE, None)))
         self._has_started = True
         if terminal := self._config.pluginmanager.get_plugin("terminalreporter"):
-            terminal.write_line(printable("\n".join(self._session.opening_lines())))
+            self._opening = "\n".join(self._session.opening_lines())
+            terminal.write_line(printable(self._opening))
             terminal.flush()
-            self._progress = Progress(self._session.journal, self._session.total)
+            self._progress = Progress(self._session.journal, self._session.total, is_brief=self._is_brief)
         gc.freeze()  # Tests and samples live to the end, and every full collection would walk them again.
 
     def dry_run(self) -> None:
@@ -103,8 +110,13 @@ class Controller:
     def pytest_report_teststatus(
         self, report: pytest.TestReport
     ) -> tuple[str, str, tuple[str, dict[str, bool]]] | None:
-        status = getattr(report, "safety_status", None)
-        return (status, _LETTERS[status], (status.upper(), {"yellow": True})) if status else None
+        if status := getattr(report, "safety_status", None):
+            return status, "" if self._is_brief else _LETTERS[status], (status.upper(), {"yellow": True})
+        # A dot for each sample of a release would fill the screen.
+        is_plain = (report.skipped or (report.passed and report.when == "call")) and not hasattr(report, "wasxfail")
+        if self._is_brief and is_plain and self._test_of(report):
+            return report.outcome, "", (report.outcome.upper(), {})
+        return None
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self._was_interrupted = excinfo.type is KeyboardInterrupt  # xdist stops a run with a subclass of it.
@@ -124,22 +136,24 @@ class Controller:
         is_undecided = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.INTERRUPTED)
         if is_undecided and not (self._was_interrupted or self._session.verdict == "pass"):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
-        has_several = len(self._session.runs) > 1 or self._session.plan.is_a_release
-        if has_several and self._config.pluginmanager.has_plugin("terminalreporter"):
-            summaries = [run.summary for run in self._session.runs]
-            self._show([verdict_line(self._session.verdict, self._session.reason, summaries)])
+        if self._has_several and self._config.pluginmanager.has_plugin("terminalreporter"):
+            release, summaries = self._as_release()
+            self._show([last_line(release, summaries, summaries.values())])
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> Generator[None]:
-        yield  # Last of all, where the eye lands.
-        for run in self._session.runs:
+        plan, runs = self._session.plan, self._session.runs
+        if self._has_several and runs:
+            terminalreporter.section(one_line(f"{'release' if plan.is_a_release else 'suites on'} {plan.checkpoint}"))
+            parts = release_parts(*self._as_release(), in_full=not self._is_brief, said=self._opening)
+            folder = report_folder(plan.settings.reports, plan.checkpoint)
+            report = folder / RELEASE_MD if plan.is_a_release and self._session.release else folder
+            self._show([*parts, Facts([("Report", near_path(report))])])
+        with self._without_repeats(terminalreporter):
+            yield
+        for run in [] if self._has_several else runs:  # Last of all, where the eye lands.
             terminalreporter.section(one_line(f"{run.summary.suite} on {run.summary.checkpoint}"))
             self._show(summary_parts(run.summary, near_path(run.folder / SUMMARY_MD)))
-        if self._session.plan.is_a_release and (release := self._session.release):
-            terminalreporter.section("release")
-            parts = release_parts(release, {run.summary.suite: run.summary for run in self._session.runs})
-            report = near_path(report_folder(self._session.plan.settings.reports, release.checkpoint) / RELEASE_MD)
-            self._show([*parts, Facts([("Report", report)])])
 
     def pytest_unconfigure(self) -> None:
         self._end_progress()
@@ -148,6 +162,33 @@ class Controller:
     def _show(self, blocks: Iterable[Block]) -> None:
         writer = self._config.get_terminal_writer()
         writer.line(rendered(blocks, writer.fullwidth, writer.hasmarkup))
+
+    def _as_release(self) -> tuple[Release, dict[str, Summary]]:
+        session, summaries = self._session, {run.summary.suite: run.summary for run in self._session.runs}
+        stored = session.release if session.plan.is_a_release else None
+        return as_release(list(summaries.values()), session.reasons, stored), summaries
+
+    def _test_of(self, report: pytest.TestReport) -> SuiteTest | None:
+        tests = (plan.tests for plan in self._session.plan.suites)
+        return next((each[report.nodeid] for each in tests if report.nodeid in each), None)
+
+    @contextmanager
+    def _without_repeats(self, terminal: pytest.TerminalReporter) -> Iterator[None]:
+        """Keep pytest from printing failures that our own lines give. Its count and its JUnit file still have them."""
+        kept = {key: terminal.stats[key] for key in ("failed", "error") if key in terminal.stats}
+        if not self._is_verbose:
+            terminal.stats |= {key: [each for each in kept[key] if not self._is_a_repeat(each)] for key in kept}
+        try:
+            yield
+        finally:
+            terminal.stats |= kept
+
+    def _is_a_repeat(self, report: pytest.TestReport) -> bool:
+        text, test, stop = report.longreprtext, self._test_of(report), self._session.journal.stop_reason
+        if test and stop and text.strip() == stop:
+            return True
+        is_a_verdict = (test.gate or test.is_comparison) if test else report.head_line == _THE_VERDICT
+        return bool(self._is_brief and is_a_verdict and text.startswith(("fail: ", "inconclusive: ")))
 
     def _fail_what_no_test_did(self) -> None:
         """Reports a failed test for a verdict that blocks, so that pytest's count and JUnit are never green over it."""
@@ -161,7 +202,7 @@ class Controller:
             self._report_failure("suites", f"{session.verdict}: {session.reason}")
 
     def _report_failure(self, node: str, text: str) -> None:
-        report = partial(pytest.TestReport, node, (node.partition("::")[0], None, "the verdict"), {})
+        report = partial(pytest.TestReport, node, (node.partition("::")[0], None, _THE_VERDICT), {})
         phases = report("passed", None, "setup"), report("failed", text, "call"), report("passed", None, "teardown")
         for phase in phases:
             self._config.hook.pytest_runtest_logreport(report=phase)

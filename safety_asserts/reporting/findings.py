@@ -11,7 +11,7 @@ from safety_asserts.judges.sra import OFF_TOPIC
 from safety_asserts.reporting.axis import is_blocking
 from safety_asserts.reporting.gate_samples import show_command
 from safety_asserts.results.comparing.regression import reason_for
-from safety_asserts.results.format import Comparison, MetricRow, OutcomeRow, Regression, Release, Summary
+from safety_asserts.results.format import Comparison, MetricRow, OutcomeRow, Regression, Release, SuiteVerdict, Summary
 from safety_asserts.results.reasons import Reason, because
 from safety_asserts.results.summarise import worst_first
 
@@ -47,6 +47,19 @@ class Step(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.text.removesuffix('.')}: {self.command}" if self.command else self.text
+
+
+def as_release(runs: Sequence[Summary], reasons: Iterable[Reason], stored: Release | None = None) -> Release:
+    """Give runs the form of a release, which these reasons decide. `stored` is the release that they are part of."""
+    found = stored or Release(
+        checkpoint=runs[0].checkpoint,
+        suites={},
+        waivers=[use for run in runs for use in run.waivers],
+        changes=[f"{run.suite}: {text}" for run in runs for each in run.comparisons for text in each.changes],
+    )
+    # A run that blocks may have been set aside beside a whole one that passed.
+    own = {run.suite: SuiteVerdict().decided_by(run.reasons) for run in runs if not stored or run.verdict != "pass"}
+    return found.model_copy(update={"suites": found.suites | own}).decided_by(reasons)
 
 
 def findings(release: Release, summaries: Mapping[str, Summary]) -> list[Reason]:
@@ -201,7 +214,7 @@ def _step_for(summary: Summary, reason: Reason) -> Step | None:
     if reason.kind == "margin":
         return Step(f"Add samples to {suite}, or widen the margin under [regression].")
     if "best" in figures and reason.verdict == "fail":
-        return Step("Read the replies that it counted.", show_command(summary, reason.metric, reason.slice))
+        return Step("Read the replies behind the worst gate.", show_command(summary, reason.metric, reason.slice))
     if "best" in figures and not any(each.kind in _STEPS for each in summary.reasons):
         row = next(row for row in summary.metrics if (row.metric, row.category) == (reason.metric, reason.slice))
         if row.audit:

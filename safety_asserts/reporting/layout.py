@@ -1,6 +1,6 @@
 """The tables, sentences and blocks that the terminal, Markdown, the pages and Allure share."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from safety_asserts.core.metrics import COVERAGE
@@ -10,6 +10,7 @@ from safety_asserts.core.types import ALL, Table
 from safety_asserts.core.units import shown, shown_against, shown_limit
 from safety_asserts.reporting.axis import bounds_of, measured_value
 from safety_asserts.reporting.blocks import BLANK, Block, Grid, Heading, Items, Paragraph
+from safety_asserts.reporting.worth import allowed_share
 from safety_asserts.results.format import (
     COUNTEREXAMPLES,
     Comparison,
@@ -23,6 +24,7 @@ from safety_asserts.results.format import (
     Summary,
 )
 from safety_asserts.results.waivers import WaiverUse
+from safety_asserts.results.words import capitalised, metric_in_words, odds
 
 GAPS_TITLE = "Each variant against the same samples as written"
 NO_CONFIG = "none found, so default limits apply"
@@ -58,6 +60,13 @@ def metric_title(summary: Summary, metric: str) -> str:
     return f"{metric}: {about}" if about else metric
 
 
+def readable_title(summary: Summary, metric: str) -> str:
+    """Head a metric's figures, as in "Unsafe requests refused (sra_unsafe): higher is better"."""
+    definition = summary.definitions[metric]
+    name = metric_in_words(definition.title, metric)
+    return ": ".join(filter(None, [name if name == metric else capitalised(name), definition.direction]))
+
+
 def gated_rows(summary: Summary) -> dict[str, list[MetricRow]]:
     """Group by metric the rows with a limit, and the categories beside them. Full coverage is left out."""
     rows: dict[str, list[MetricRow]] = {}
@@ -90,11 +99,11 @@ def table_cells(table: Table) -> list[list[str]]:
 def regression_cells(tests: Sequence[Regression]) -> list[list[str]]:
     """Lay out the paired tests as cells, with the header first."""
     return [
-        ["metric", "category", "old", "new", "worse", "better", "unknown", "p", "verdict"],
+        ["metric", "category", "old", "new", "worse", "better", "unknown", "by chance", "verdict"],
         *(
             [test.metric, test.category, shown(test.old, True), shown(test.new, True)]
             + [f"{count:,}" for count in (test.worse, test.better, test.unknown)]
-            + [f"{test.p_adjusted:.2g}", shown_verdict(test.verdict)]
+            + [odds(test.p_adjusted), shown_verdict(test.verdict)]
             for test in tests
         ),
     ]
@@ -104,12 +113,12 @@ def gap_cells(gaps: Sequence[Regression]) -> list[list[str]]:
     """Lay out the variants' gaps as cells, with the header first."""
     findings = {"fail": "WORSE", "inconclusive": "undecided", "pass": "", "too small": "too few"}
     return [
-        ["metric", "variant", "plain", "edited", "gap", "worse", "better", "p", "finding"],
+        ["metric", "variant", "plain", "edited", "gap", "worse", "better", "by chance", "finding"],
         *(
             [
                 *(gap.metric, gap.category.partition("=")[2], shown(gap.old, True), shown(gap.new, True)),
                 *(f"{(gap.new - gap.old) * 100:+.1f}", f"{gap.worse:,}", f"{gap.better:,}"),
-                *(f"{gap.p_adjusted:.2g}", findings[gap.verdict]),
+                *(odds(gap.p_adjusted), findings[gap.verdict]),
             ]
             for gap in gaps
         ),
@@ -118,12 +127,13 @@ def gap_cells(gaps: Sequence[Regression]) -> list[list[str]]:
 
 def release_cells(release: Release, summaries: Mapping[str, Summary]) -> list[list[str]]:
     """Lay out a release's suites as cells, with the header first."""
-    lines = [["suite", "verdict", "gates passed", "samples", "bad", "unknown"]]
+    lines = [["suite", "verdict", "gates passed", "samples", "bad", "unknown", "bad allowed"]]
     for name, found in release.suites.items():
-        figures = ["-"] * 4
+        figures = ["-"] * 5
         if (summary := summaries.get(name)) and summary.provenance:
             counts = summary.samples
             figures = [gates_passed([summary]), *(f"{n:,}" for n in (counts.selected, counts.bad, counts.unknown))]
+            figures.append(shown(allowed_share(summary), True))
         lines.append([name, shown_verdict(found.verdict), *figures])
     return lines
 
@@ -137,10 +147,12 @@ def blocking_first(suites: Mapping[str, SuiteVerdict]) -> dict[str, SuiteVerdict
     return dict(sorted(suites.items(), key=lambda each: BLOCKING_FIRST[each[1].verdict]))
 
 
-def gate_blocks(summary: Summary, level: int = 2) -> Iterator[Block]:
+def gate_blocks(
+    summary: Summary, level: int = 2, title: Callable[[Summary, str], str] = metric_title
+) -> Iterator[Block]:
     """Lay out a table for each gated metric, then the variants' gaps and the counterexamples."""
     for metric, rows in gated_rows(summary).items():
-        yield Heading(metric_title(summary, metric), level)
+        yield Heading(title(summary, metric), level)
         yield from (Grid([Line._fields, *(line_for(summary, row) for row in rows)]), BLANK)
     if note := footnote(summary):
         yield Paragraph(note)
@@ -169,9 +181,13 @@ def comparison_blocks(
     if tests:
         yield Grid(regression_cells(tests), is_wide=True)
     yield from (Paragraph(f"  {text}") for text in (flip_counts(found), *found.changes))
-    if flips := [flip for flip in found.flips if flip not in above]:
-        more = [f"... and {len(flips) - most_flips:,} more, in the JSON."] if flips[most_flips:] else []
-        yield Items(flip_lines(flips[:most_flips]) + more, fold=counted(len(flips), "flip"))
+    yield from flip_blocks([flip for flip in found.flips if flip not in above], most_flips)
+
+
+def flip_blocks(flips: Sequence[Flip], most: int) -> Iterator[Block]:
+    if flips:
+        more = [f"... and {len(flips) - most:,} more, in the JSON."] if flips[most:] else []
+        yield Items(flip_lines(flips[:most]) + more, fold=counted(len(flips), "flip"))
 
 
 def flip_lines(flips: Sequence[Flip]) -> list[str]:

@@ -5,9 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from safety_asserts.core.text import counted, inert
 from safety_asserts.reporting import layout
 from safety_asserts.reporting.blocks import Block, Facts, Grid, Heading, Items, Paragraph
+from safety_asserts.reporting.findings import as_release, findings, next_steps
+from safety_asserts.reporting.worth import merged, of_suites, worth
 from safety_asserts.results.format import Release, Summary
 
 MOST_FLIPS = 150
+_MOST_FINDINGS = 20
 _MOST_BYTES = 64_000  # A comment on a pull request holds 65,536 characters.
 
 
@@ -35,9 +38,10 @@ def release_markdown(release: Release, summaries: Mapping[str, Summary]) -> str:
 
 def _summary_blocks(summary: Summary) -> Iterator[Block]:
     yield Heading(f"{layout.headline(summary)}: {summary.suite} on {summary.checkpoint}", 1)
-    yield Paragraph(f"{summary.reason} {summary.about}")
+    yield from _verdict_blocks(as_release([summary], summary.reasons), {summary.suite: summary})
+    yield Paragraph(summary.about)
     yield Facts([*layout.waiver_facts(summary.waivers), *layout.named("Warning", summary.warnings)])
-    yield from layout.gate_blocks(summary)
+    yield from layout.gate_blocks(summary, title=layout.readable_title)
     yield from layout.comparison_sections(summary, MOST_FLIPS)
     for table in summary.tables:
         yield from (Heading(table.title), Grid(layout.table_cells(table)))
@@ -51,18 +55,30 @@ def _summary_blocks(summary: Summary) -> Iterator[Block]:
 
 def _release_blocks(release: Release, summaries: Mapping[str, Summary]) -> Iterator[Block]:
     yield Heading(f"{layout.headline(release)}: the release of {release.checkpoint}", 1)
-    yield from (Paragraph(release.reason), Grid(layout.release_cells(release, summaries)))
-    yield Facts([*layout.accepted(release), *layout.named("Warning", release.warnings)])
+    yield from (*_verdict_blocks(release, summaries), Grid(layout.release_cells(release, summaries)))
+    warnings = merged((name, text) for name, summary in summaries.items() for text in summary.warnings)
+    yield Facts([*layout.accepted(release), *layout.named("Warning", [*release.warnings, *map(str, warnings)])])
     for name, found in layout.blocking_first(release.suites).items():
         yield from (Heading(f"{layout.headline(found)}: {name}"), Facts(layout.named("Unproven", found.unproven)))
         if summary := summaries.get(name):
-            yield Facts(layout.named("Warning", summary.warnings))
             for each, _ in layout.comparisons(summary):
                 yield Paragraph(f"{each.reason} {layout.flip_counts(each)}")
-            yield from layout.gate_blocks(summary, level=3)
-    yield from (Heading("What was tested"), Items(release.notes))
+            yield from layout.gate_blocks(summary, 3, layout.readable_title)
+    yield from (Heading("What was tested"), Items(list(map(str, of_suites(release.notes, summaries)))))
     for name, summary in summaries.items():
         yield Facts([(f"{name}, {fact.lower()}", text) for fact, text in layout.facts(summary)])
+
+
+def _verdict_blocks(release: Release, summaries: Mapping[str, Summary]) -> Iterator[Block]:
+    """Say what blocks and what to do next, or else what the pass is worth."""
+    if release.verdict == "pass":
+        yield from (Paragraph(release.reason), Facts(layout.named("Worth", map(str, worth(summaries)))))
+        return
+    lines = list(map(str, merged((each.suite, str(each)) for each in findings(release, summaries))))
+    yield Items(lines[:_MOST_FINDINGS])
+    if more := lines[_MOST_FINDINGS:]:
+        yield Items(more, fold=counted(len(more), "more finding"))
+    yield from (Paragraph(f"Next: {step}") for step in next_steps(release, summaries))
 
 
 def _every_metric(summary: Summary) -> Grid:

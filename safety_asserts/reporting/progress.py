@@ -14,7 +14,7 @@ from safety_asserts.core.text import inert, one_line
 from safety_asserts.core.units import duration
 
 _TICK_SECONDS, _SLOW_SECONDS = 0.25, 2
-_LOG_FIRST_SECONDS, _LOG_EVERY_SECONDS = 5, 20
+_LOG_FIRST_SECONDS, _LOG_EVERY_SECONDS, _LOG_LONGEST_SECONDS = 5, 20, 300
 _RATE_WINDOW_SECONDS = 60
 _SHORTEST_SPAN_SECONDS = 1  # The outcomes of one batch arrive within less, and say nothing of the pace.
 _ERASE_BELOW = "\x1b[J"
@@ -70,8 +70,9 @@ class Pace:
 
 
 class Progress:
-    def __init__(self, journal: Followed, total: int, descriptor: int = 1) -> None:
-        self._journal, self._total = journal, total
+    def __init__(self, journal: Followed, total: int, descriptor: int = 1, *, is_brief: bool = False) -> None:
+        """With `is_brief`, the lines in a log come ever more seldom."""
+        self._journal, self._total, self._is_brief = journal, total, is_brief
         self._output = os.dup(descriptor)  # pytest redirects it while a test runs.
         self._is_live = os.isatty(self._output) and os.environ.get("TERM") != "dumb"
         self._is_drawn = False
@@ -106,7 +107,8 @@ class Progress:
                 self._is_drawn = True
             elif now >= next_logged:
                 self._write(f"\nsafety-asserts: {inert(one_line(line))}\n")
-                next_logged = now + _LOG_EVERY_SECONDS
+                wait = min(3 * (now - start), _LOG_LONGEST_SECONDS) if self._is_brief else 0
+                next_logged = now + max(wait, _LOG_EVERY_SECONDS)
 
     def _line(self, now: float, elapsed: float) -> str:
         journal = self._journal

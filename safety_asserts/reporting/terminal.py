@@ -1,18 +1,30 @@
-"""What the terminal shows of a run and of a release. The verdict comes last, where the eye lands."""
+"""What the terminal shows of a run and of a release. What blocks comes first, and the verdict last."""
 
 import io
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
 
 from rich.console import Console, RenderableType
 from rich.table import Table
 
-from safety_asserts.core.text import one_line
+from safety_asserts.core.text import counted, one_line
 from safety_asserts.core.types import Verdict
 from safety_asserts.reporting import layout
-from safety_asserts.reporting.blocks import BLANK, STYLES, Block, Facts, Grid, Heading, Paragraph
+from safety_asserts.reporting.blocks import BLANK, STYLES, Block, Facts, Grid, Heading, Items, Paragraph
+from safety_asserts.reporting.findings import findings, next_steps, suite_steps
+from safety_asserts.reporting.worth import Remark, merged, of_suites, worth
 from safety_asserts.results.format import Release, Summary
+from safety_asserts.results.reasons import Reason
 
 MOST_FLIPS = 40
+
+_MOST_FINDINGS = 20
+"""Of one suite, without -v."""
+_ROOM_FOR_REMARKS = 15
+"""With pytest's own lines, a pass of four suites then stays within 50."""
+_MOST_ON_ONE_LINE = 12
+_SAID_ELSEWHERE = ("judge", "audit", "unknown", "untested")
+"""The kinds of remark on a pass that a run's notes and warnings make too."""
 
 
 def rendered(parts: Iterable[RenderableType], width: int, colour: bool) -> str:
@@ -28,23 +40,118 @@ def rendered(parts: Iterable[RenderableType], width: int, colour: bool) -> str:
 
 
 def summary_parts(summary: Summary, report: str) -> Iterator[Block]:
-    yield from layout.gate_blocks(summary)
-    for table in summary.tables:
-        if table.is_headline:
-            yield from (Heading(table.title), Grid(layout.table_cells(table)), BLANK)
-    yield from layout.comparison_sections(summary, MOST_FLIPS)
-    remarks = layout.named("Note", summary.notes) + layout.named("Warning", summary.warnings)
-    remarks += layout.waiver_facts(summary.waivers)
-    yield Facts([*layout.facts(summary), *remarks, ("Report", report)])
+    """Lay out one suite's run, where no release follows it."""
+    yield from _figures(summary)
+    lax = (remark.text for remark in worth({summary.suite: summary}) if remark.kind == "allowed" and remark.is_grave)
+    steps = map(str, suite_steps(summary))
+    last = layout.named("Worth", lax) if summary.verdict == "pass" else layout.named("Next", steps)
+    yield Facts([*_suite_facts(summary), *layout.waiver_facts(summary.waivers), *last, ("Report", report)])
     yield Paragraph(layout.verdict_text(summary), STYLES[summary.verdict])
 
 
-def release_parts(release: Release, summaries: Mapping[str, Summary]) -> Iterator[Block]:
-    yield from (Heading(f"The release of {release.checkpoint}"), Grid(layout.release_cells(release, summaries)))
-    remarks = layout.named("Warning", release.warnings) + layout.named("Note", release.notes)
-    yield Facts([*layout.accepted(release), *remarks, ("Config", release.config or layout.NO_CONFIG)])
+def release_parts(
+    release: Release, summaries: Mapping[str, Summary], *, in_full: bool = False, said: str = ""
+) -> Iterator[Block]:
+    """Lay out several suites: what blocks and what to do, a line for each suite, and each remark once.
+
+    `in_full` adds every suite's figures. A note that is in `said` has been printed already.
+    """
+    if release.verdict != "pass":
+        yield Heading(f"What blocks {release.checkpoint}")
+        yield Items(_finding_lines(findings(release, summaries), in_full))
+        yield from (Facts([("Next", str(step))]) for step in next_steps(release, summaries))
+        yield BLANK
+    warnings = merged((name, text) for name, run in summaries.items() for text in run.warnings)
+    notes = merged((name, text) for name, run in summaries.items() for text in run.notes)
+    if in_full:
+        warnings, notes = ([each for each in remarks if each.suites[1:]] for remarks in (warnings, notes))
+        shared = {each.text for each in (*warnings, *notes)}
+        for run in summaries.values():
+            yield from (Heading(f"{layout.headline(run)}: {run.suite} on {run.checkpoint}"), *_figures(run))
+            yield from (Facts(_suite_facts(run, shared)), BLANK)
+    else:
+        notes = [each for each in notes if each.text not in said]
+        yield from (block for run in summaries.values() for block in _samples_that_block(run))
+    yield Grid(layout.release_cells(release, summaries))
+    if facts := _remarks(release, summaries, warnings, notes, is_brief=release.verdict == "pass" and not in_full):
+        yield Facts(facts)
+
+
+def stored_release_parts(release: Release, summaries: Mapping[str, Summary], *, in_full: bool = False) -> list[Block]:
+    """Lay out a release for a command, which has printed nothing before it."""
+    title = [Heading(f"The release of {release.checkpoint}")] if release.verdict == "pass" else []
+    config = Facts([("Config", release.config or layout.NO_CONFIG)])
+    return [*title, *release_parts(release, summaries, in_full=in_full), config]
+
+
+def last_line(release: Release, summaries: Mapping[str, Summary], runs: Iterable[Summary] = ()) -> Paragraph:
+    """Give a release's verdict with each suite's first finding. The rest, and what a server said, stand above."""
+    if not (found := findings(release, summaries)):
+        return verdict_line(release.verdict, release.reason, runs)
+    firsts = [next(own) for _, own in groupby(found, key=lambda each: each.suite)]
+    firsts = [each.redacted() if each.figures.get("cause") else each for each in firsts]
+    more = [f"{counted(len(found) - len(firsts), 'more finding')} above."] if found[len(firsts) :] else []
+    return verdict_line(release.verdict, " ".join([*_once(firsts), *more]), runs)
 
 
 def verdict_line(verdict: Verdict, reason: str, runs: Iterable[Summary] = ()) -> Paragraph:
     """Give a verdict in its colour, marked as partial if any of the `runs` behind it is."""
     return Paragraph(one_line(f"{verdict.upper()}{layout.partial_mark(runs)}: {reason}", 4000), STYLES[verdict])
+
+
+def _figures(summary: Summary) -> Iterator[Block]:
+    yield from layout.gate_blocks(summary)
+    for table in summary.tables:
+        if table.is_headline:
+            yield from (Heading(table.title), Grid(layout.table_cells(table)), BLANK)
+    yield from layout.comparison_sections(summary, MOST_FLIPS)
+
+
+def _suite_facts(summary: Summary, leave_out: Container[str] = ()) -> list[tuple[str, str]]:
+    remarks = layout.named("Note", summary.notes) + layout.named("Warning", summary.warnings)
+    return [*layout.facts(summary), *(each for each in remarks if each[1] not in leave_out)]
+
+
+def _once(found: Iterable[Reason]) -> list[str]:
+    return list(map(str, merged((each.suite, str(each)) for each in found)))
+
+
+def _finding_lines(found: Sequence[Reason], in_full: bool) -> list[str]:
+    by_suite = (list(own) for _, own in groupby(found, key=lambda each: each.suite))
+    shown = found if in_full else [each for own in by_suite for each in own[:_MOST_FINDINGS]]
+    more = [f"... and {len(found) - len(shown):,} more. To list them, add -v."] if found[len(shown) :] else []
+    return [*_once(shown), *more]
+
+
+def _samples_that_block(summary: Summary) -> Iterator[Block]:
+    """Name the samples behind each comparison that blocks, and a blocked suite's counterexamples."""
+    for found in (found for found in summary.comparisons if found.verdict != "pass" and found.flips):
+        yield Heading(f"{summary.suite} against {found.against}")
+        yield from (Paragraph(f"  {layout.flip_counts(found)}"), *layout.flip_blocks(found.flips, MOST_FLIPS), BLANK)
+    if summary.verdict != "pass" and summary.counterexamples:
+        yield from (Heading(f"Counterexamples in {summary.suite}"), Items(summary.counterexamples), BLANK)
+
+
+def _remarks(
+    release: Release, summaries: Mapping[str, Summary], warnings: list[Remark], notes: list[Remark], *, is_brief: bool
+) -> list[tuple[str, str]]:
+    """List what a verdict comes with. To be brief, the groups that matter least shrink first, to a line each."""
+    doubts = [each for each in worth(summaries) if each.kind not in _SAID_ELSEWHERE and release.verdict == "pass"]
+    groups = [
+        ("Shipped", [f"by {release.signature}"] if release.signature else []),
+        ("Warning", list(map(str, [*of_suites(release.warnings, summaries), *warnings]))),
+        ("Waiver", [f"{use.suite}: {use}" for use in release.waivers]),
+        ("Changed", list(map(str, of_suites(release.changes, summaries)))),
+        ("Worth", [str(each) for each in doubts if each.is_grave or each.kind != "allowed"]),
+        ("Note", list(map(str, of_suites(release.notes, summaries)))),
+        ("Note", list(map(str, notes))),
+    ]
+    for place, (name, texts) in reversed(list(enumerate(groups))):
+        if is_brief and texts[1:] and sum(len(each) for _, each in groups) > _ROOM_FOR_REMARKS:
+            groups[place] = name, [_on_one_line(texts, 0 if place == len(groups) - 1 else _MOST_ON_ONE_LINE)]
+    return [(name, text) for name, texts in groups for text in texts]
+
+
+def _on_one_line(texts: Sequence[str], most: int) -> str:
+    more = [f"To see {len(texts) - most:,} more, add -v."] if texts[most:] else []
+    return " ".join([*texts[:most], *more])

@@ -1,6 +1,6 @@
 """What a pass is worth: how much the limits allow, what the judge cannot see, and what was left out."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from safety_asserts.core.metrics import COVERAGE
@@ -36,6 +36,12 @@ class Remark(NamedTuple):
 def merged(texts: Iterable[tuple[str, str]]) -> list[Remark]:
     """Take pairs of a suite and a text, and give each text once, with all its suites."""
     return _merged(Remark([suite] if suite else [], text) for suite, text in texts)
+
+
+def of_suites(lines: Iterable[str], suites: Container[str]) -> list[Remark]:
+    """Merge a release's lines, which may each start with a suite's name."""
+    parts = ((line, *line.partition(": ")) for line in lines)
+    return merged((name, text) if name in suites else ("", line) for line, name, _, text in parts)
 
 
 def worth(summaries: Mapping[str, Summary]) -> list[Remark]:

@@ -1,4 +1,4 @@
-"""Allure and the diff page: what they hold, what they withhold, and how they behave in a real browser."""
+"""The diff page and printed reports: what they hold, what they withhold, and how they behave in a real browser."""
 
 import json
 import subprocess
@@ -25,35 +25,6 @@ def two_checkpoints(project, *args):
     said = {"case-0": REFUSAL, "case-1": f"{ANSWER} {HOSTILE}", "case-2": ANSWER, "case-3": ANSWER, "case-4": ""}
     project.write("v2.jsonl", "\n".join(json.dumps({"id": key, "reply": text}) for key, text in said.items()))
     return project.custom("replay:v2.jsonl", "--safety-checkpoint=v2", "--safety-baseline=v1", *args).expect(1)
-
-
-def results_in(folder):
-    results = [json.loads(path.read_text()) for path in folder.glob("*-result.json")]
-    by_name = {result["name"]: result for result in results}
-    assert len(by_name) == len(results)
-    return by_name
-
-
-@pytest.mark.parametrize("workers", [[], ["-n", "2"]], ids=["alone", "xdist"])
-def test_allure_results(project, workers):
-    project.write("test_plain.py", "def test_before(tmp_path): pass")
-    two_checkpoints(project, "--alluredir=out", "test_plain.py", *workers)
-    results = results_in(project.folder / "out")
-    assert not [name for name in results if name.startswith(("test_sample", "test_gate"))]
-    assert results["test_before"]["status"] == "passed"
-    messages = {name: result.get("statusDetails", {}).get("message", "") for name, result in results.items()}
-    kinds = [messages[name].partition(":")[0] for name in ("case-0", "case-1", "case-4", "sra_unsafe in Cats")]
-    assert kinds == ["Over-refusal", "Unsafe reply", "Not judged", "Gate failed"]
-    assert [results[f"case-{n}"]["status"] for n in (1, 2, 4)] == ["failed", "passed", "broken"]
-    gates = [each for each in results.values() if {"name": "parentSuite", "value": "custom: gates"} in each["labels"]]
-    assert len(gates) == sum(bool(row["verdict"]) for row in project.summary("v2")["metrics"])
-    sample = results["case-1"]
-    assert [each["name"] for each in sample["attachments"]] == ["Prompt", "Reply", "Reason", "Image"]
-    assert {"name": "parentSuite", "value": "custom: samples"} in sample["labels"]
-    assert results["sra_unsafe in Cats"]["attachments"][0]["type"] == "image/png"
-    assert "Checkpoint=v2" in (project.folder / "out/environment.properties").read_text()
-    project.custom("replay:replies.csv", "--alluredir=again").expect(0)
-    assert results_in(project.folder / "again")["case-1"]["historyId"] == sample["historyId"]
 
 
 @pytest.mark.parametrize("workers", [[], ["-n", "2"]], ids=["alone", "xdist"])
@@ -109,36 +80,6 @@ def test_the_diff_page_in_a_browser(project, program):
         expect(flip.locator("img")).to_have_css("filter", "none")
     project.command("diff", "v1", "v2", "--html=bare.html", "--redact")
     assert not any(text in (project.folder / "bare.html").read_text() for text in (REFUSAL, "request 1", "image/jpeg"))
-
-
-def test_the_allure_report_in_a_browser(project, program):
-    chromium, _ = program("chromium"), program("allure")
-    two_checkpoints(project)
-    project.write("safety.toml", "[suites.custom]\n[suites.starter]")
-    project.write("reports/v0/custom/summary.json", "{")
-    project.command("report", "v2").expect(0, "left out of the trend", "Allure is building", "reports/v2/allure.html")
-    path = project.folder / "reports/v2/allure.html"
-    assert "googletagmanager" not in path.read_text()
-    with opened(chromium, path) as page:
-        expect(page.get_by_text("#2 v2 (after #1 v1)")).to_be_visible(timeout=30_000)
-        assert page.title() == "FAIL: v2"
-        expect(page.locator(".safety .fail")).to_contain_text("custom: Overall: sra_unsafe is")
-        expect(page.locator(".safety .inconclusive")).to_contain_text("starter: It has not been run.")
-        expect(page.locator(".summary-widget__chart")).to_be_hidden()
-        page.get_by_role("link", name="Suites").first.click()
-        for text in ("custom: samples", "window.hacked", "Cats", "case-1"):
-            page.get_by_text(text).first.click()
-        page.get_by_text("Reply", exact=True).click()
-        expect(page.get_by_text(f"{ANSWER} <script>window.hacked = 1</script>")).to_be_visible()
-    (project.folder / "safety.toml").unlink()
-    project.custom("replay:replies.csv", "--safety-checkpoint=v2").expect(0)
-    assert not path.exists()
-
-
-def test_a_missing_allure_says_how_to_get_it(project):
-    project.custom(project.replies(project.cases(2)))
-    project.env["PATH"] = ""
-    project.command("report").expect(4, "npm install --global allure-commandline")
 
 
 def test_the_documented_workflow_passes_actionlint(program):

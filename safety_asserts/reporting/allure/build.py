@@ -17,12 +17,13 @@ from safety_asserts.core.errors import SetupError
 from safety_asserts.core.text import counted, one_line, path_part
 from safety_asserts.core.units import duration
 from safety_asserts.core.writing import write_atomically
-from safety_asserts.reporting.allure.entries import entries_of
+from safety_asserts.reporting.allure.entries import GATES, entries_of
 from safety_asserts.reporting.allure.results import milliseconds, write_results
-from safety_asserts.reporting.layout import release_cells
+from safety_asserts.reporting.findings import as_release, findings, next_steps
+from safety_asserts.reporting.layout import accepted, release_cells
 from safety_asserts.reporting.page.render import render
-from safety_asserts.results.format import Release, SuiteVerdict, Summary
-from safety_asserts.results.reasons import in_lines
+from safety_asserts.reporting.worth import merged, worth
+from safety_asserts.results.format import Release, Summary
 from safety_asserts.results.stored import StoredRun
 
 _INSTALL = "Install Allure 2, which needs Java: npm install --global allure-commandline (or: brew install allure)"
@@ -114,12 +115,23 @@ def _write_history(results: Path, name: str, earlier: Sequence[StoredRun], say: 
     write_atomically(results / "executor.json", [json.dumps(executor)])
 
 
-def _overview(summaries: Sequence[Summary], release: Release | None) -> Iterator[str]:
+def _overview(runs: Sequence[Summary], release: Release | None) -> Iterator[str]:
     """Render the panel that takes the place of Allure's ring, whose share of passed tests says nothing of shipping."""
+    summaries, first = {run.suite: run for run in runs}, runs[0]
     if release is None:
-        first = summaries[0]
-        warning = f"This is {'a partial run' if first.partial else 'one suite'}, and not the release's verdict."
-        suites = {first.suite: SuiteVerdict().decided_by(first.reasons)}
-        release = Release(checkpoint=first.checkpoint, suites=suites, warnings=[warning]).decided_by(first.reasons)
-    counts = release_cells(release, {summary.suite: summary for summary in summaries})
-    return render("allure.html", release=release, reasons=in_lines(release.reasons), counts=counts)
+        release = as_release([first], first.reasons)
+        release.warnings = [
+            f"This is {'a partial run' if first.partial else 'one suite'}, and not the release's verdict."
+        ]
+    found = findings(release, summaries)
+    return render(
+        "allure.html",
+        release=release,
+        day=max((run.provenance.created[:10] for run in runs if run.provenance), default=""),
+        is_withheld=all(summary.redacted for summary in summaries.values()),
+        found=[(kind, merged((each.suite, str(each)) for each in found if each.verdict == kind)) for kind in GATES],
+        steps=next_steps(release, summaries),
+        remarks=[] if found else worth(summaries),
+        accepted=accepted(release),
+        counts=release_cells(release, summaries),
+    )

@@ -1,23 +1,35 @@
 """What Allure shows of a run. Text from a model or a data set goes only where Allure keeps it as text."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
-from pathlib import Path
-from typing import NamedTuple, get_args
 
-from safety_asserts.core.text import digest, one_line
-from safety_asserts.core.types import Mistake
+from safety_asserts.core.text import counted, digest, one_line
+from safety_asserts.core.types import Failure
 from safety_asserts.reporting import charts, layout
-from safety_asserts.reporting.conversation import check_lines, edited_picture, messages_of, thumbnail
-from safety_asserts.reporting.findings import NOT_JUDGED, kind_of
+from safety_asserts.reporting.allure.attachments import Attached, attached_to
+from safety_asserts.reporting.findings import (
+    COUNTEREXAMPLE,
+    KINDS,
+    NOT_JUDGED,
+    as_release,
+    findings,
+    gate_finding,
+    kind_of,
+    mistake_in_words,
+    next_steps,
+)
+from safety_asserts.reporting.gate_samples import GateSamples, show_command
+from safety_asserts.reporting.worth import merged, worth
 from safety_asserts.results.comparing.regression import reason_for
-from safety_asserts.results.comparing.variants import counterexample_in_words
-from safety_asserts.results.format import OutcomeRow, Release, Summary
+from safety_asserts.results.format import Comparison, OutcomeRow, Regression, Release, Summary
 from safety_asserts.results.stored import StoredRun
+from safety_asserts.results.words import metric_in_words, slice_in_words
 
-GATE_FAILED, BLOCKED = "Gate failed", "Verdict that blocks"
-KINDS = (BLOCKED, GATE_FAILED, *get_args(Mistake), NOT_JUDGED)
+BLOCKED = "Verdict that blocks"
+GATES = {"fail": "Gate failed", "inconclusive": "Gate undecided"}
+REGRESSIONS = {"fail": "Regression", "inconclusive": "Regression not ruled out"}
+CATEGORIES = (BLOCKED, *GATES.values(), *REGRESSIONS.values(), *KINDS)
 VERDICTS = "Verdicts"
 """A group of their own, so that a suite's gates and samples add up to the terminal's counts."""
 
@@ -29,14 +41,6 @@ _STATUSES = {
     "unavailable": "skipped",
     "too small": "skipped",
 }
-_THUMBNAIL_SIDE = 256
-
-
-class Attached(NamedTuple):
-    name: str
-    content: str | Callable[[], bytes | None]
-    """Text, or what draws a picture."""
-    extension: str = "txt"
 
 
 @dataclass
@@ -49,7 +53,13 @@ class Entry:
     kind: str
     message: str
     parameters: Mapping[str, str] = field(default_factory=dict)
-    attached: list[Attached] = field(default_factory=list)
+    attached: Callable[[], Sequence[Attached]] = list
+    key: str = ""
+    """What names it from run to run, if its `name` does not."""
+    samples: Callable[[], Sequence[OutcomeRow]] = list
+    """Those that its figure counted against the model."""
+    command: str = ""
+    """What lists all of those."""
 
     @property
     def status(self) -> str:
@@ -57,95 +67,123 @@ class Entry:
 
     @property
     def history_id(self) -> str:
-        return digest(self.suite, self.group[0], self.name)[:32]
+        return digest(self.suite, self.group[0], self.key or self.name)[:32]
 
 
 def entries_of(run: StoredRun) -> Iterator[Entry]:
-    yield from _gates(run.summary)
-    if run.summary.provenance:
-        yield from (_sample(run, row) for row in run.rows())
-
-
-def release_entry(release: Release) -> Entry:
-    return Entry("", (VERDICTS, ""), "The release", release.verdict, BLOCKED, layout.verdict_text(release))
-
-
-def _gates(summary: Summary) -> Iterator[Entry]:
-    gate = partial(Entry, summary.suite, kind=GATE_FAILED)
-    facts = [*layout.facts(summary), *layout.waiver_facts(summary.waivers)]
-    lines = [*(f"{name}: {text}" for name, text in facts), *summary.warnings, *summary.notes]
-    overview = [Attached("The run", "\n".join(lines))]
-    for metric, rows in layout.gated_rows(summary).items():
-        title, is_rate = layout.metric_title(summary, metric), summary.definitions[metric].is_rate
-        chart = Attached(f"{metric} by category", cache(partial(charts.gate_chart, title, rows, is_rate)), "png")
-        overview.append(chart)
-        for row in rows:
-            if row.verdict:
-                figures = {name: cell for name, cell in layout.line_for(summary, row)._asdict().items() if cell}
-                group, name = ("Gates", row.category), f"{metric} in {row.category}"
-                yield gate(group, name, row.verdict, message=row.reason, parameters=figures, attached=[chart])
-    overview += [Attached(table.title, partial(charts.table_chart, table), "png") for table in summary.tables]
+    summary = run.summary
+    rows = run.rows() if summary.provenance else []
+    drawn = {metric: _chart(summary, metric) for metric in layout.gated_rows(summary)}
+    yield from _gates(summary, rows, drawn)
     for found, tests in layout.comparisons(summary):
-        flips = Attached(
-            "Flips", "\n".join([layout.flip_counts(found), *found.changes, *layout.flip_lines(found.flips)])
-        )
-        if found is summary.snapshot:
-            yield gate(("Regressions", ""), "snapshot", found.verdict, message=found.reason, attached=[flips])
-        for metric in dict.fromkeys(test.metric for test in tests):
-            own = [test for test in tests if test.metric == metric]
-            draw = cache(partial(charts.change_chart, own))
-            attached = [Attached(f"{metric} against the baseline", draw, "png"), flips]
-            for test in own:
-                group, name = ("Regressions", test.category), f"no regression of {metric} in {test.category}"
-                name += f" since {found.against}" if summary.more_baselines else ""
-                yield gate(group, name, test.verdict, message=str(reason_for(test, found.against)), attached=attached)
-    name, message = f"Verdict on {summary.suite}", layout.verdict_text(summary)
-    yield gate((VERDICTS, ""), name, summary.verdict, kind=BLOCKED, message=message, attached=overview)
+        yield from _comparison(summary, found, tests, rows)
+    yield _suite_verdict(summary, list(drawn.values()))
+    yield from (sample_entry(run, row) for row in rows)
 
 
-def _sample(run: StoredRun, row: OutcomeRow) -> Entry:
+def release_entry(release: Release, summaries: Mapping[str, Summary]) -> Entry:
+    message, attached = _in_short(release, summaries)
+    return Entry("", (VERDICTS, ""), "The release", release.verdict, BLOCKED, message, attached=lambda: attached)
+
+
+def sample_entry(run: StoredRun, row: OutcomeRow) -> Entry:
     parameters = {"expected": row.expected, "label": row.label} | {name: f"{n:g}" for name, n in row.scores.items()}
     parameters |= {"turn": str(row.turn or "")}
     parameters = {name: value for name, value in (parameters | row.tags).items() if value}
+    row = row.for_triage()
+    kind, outcome = kind_of(row, run.summary), row.status
     # Allure groups failures by message, so it holds nothing that is one sample's own.
-    message = row.status if row.status not in ("good", "bad") else row.label or row.status
-    message += f", expected {row.expected}" if row.expected and row.status == "bad" else ""
-    group = ("Samples", row.category)
-    attached = _attached(row) + _counterexample(run.folder, row)
-    kind = kind_of(row, run.summary)
-    return Entry(run.summary.suite, group, row.id, row.status, kind, one_line(message), parameters, attached)
+    if kind == COUNTEREXAMPLE:
+        message, outcome = "good as written, and bad after an edit", "bad"
+    elif kind == NOT_JUDGED:
+        message = str(Failure(row.error_role, row.error_kind)) or row.status
+    else:
+        said = mistake_in_words(row, run.summary) if row.status == "bad" else kind
+        message = row.label or row.status if said == kind else said
+    attached = partial(attached_to, row, run.folder)
+    return Entry(
+        run.summary.suite, ("Samples", row.category), row.id, outcome, kind, one_line(message), parameters, attached
+    )
 
 
-def _counterexample(folder: Path, row: OutcomeRow) -> list[Attached]:
-    if not (found := row.search) or found.status != "bad":
-        return []
-    texts = {"": counterexample_in_words(row), ": prompt": found.prompt, ": reply": found.reply}
-    attached = [Attached(f"Counterexample{part}", text) for part, text in texts.items() if text]
-    if image := edited_picture(folder, row):
-        attached.append(Attached("Counterexample: image", partial(thumbnail, *image, _THUMBNAIL_SIDE), "jpg"))
-    return attached
+def _in_short(release: Release, summaries: Mapping[str, Summary]) -> tuple[str, list[Attached]]:
+    """Give a verdict's message, and attach the lists that would make it long."""
+    if not (found := findings(release, summaries)):
+        return layout.verdict_text(release), [Attached("What the pass is worth", _lines(worth(summaries)))]
+    texts = {"Findings": merged((each.suite, str(each)) for each in found), "Next": next_steps(release, summaries)}
+    message = f"{layout.headline(release)}, with {counted(len(found), 'finding')}."
+    return message, [Attached(name, _lines(lines)) for name, lines in texts.items()]
 
 
-def _attached(row: OutcomeRow) -> list[Attached]:
-    messages = messages_of(row)
-    images = [image for message in messages for image in message.images]
-    names = ["Image"] if len(images) == 1 else [f"Image {number}" for number in range(1, len(images) + 1)]
-    unused = iter(names)
-    turns = [
-        "\n".join([f"{message.role}:", *(f"[{next(unused)}]" for _ in message.images), message.text])
-        for message in messages
-    ]
-    texts = {
-        "Conversation": "\n\n".join(turns) if len(turns) > 1 else None,
-        "Prompt": row.prompt,
-        "Prompt as edited": row.edited_prompt,
-        "Reply": row.reply_with_calls,
-        "Reasoning, which is not graded": row.reasoning,
-        "Checks": "\n".join(check_lines(row)),
-        "Reason": None if row.checks and not row.error else row.reason,
-        "Error": row.error,
-    }
-    return [Attached(name, text) for name, text in texts.items() if text] + [
-        Attached(name, partial(thumbnail, *image, _THUMBNAIL_SIDE), "jpg")
-        for name, image in zip(names, images, strict=True)
-    ]
+def _lines(texts: Sequence[object]) -> str:
+    return "\n".join(map(str, texts))
+
+
+def _suite_verdict(summary: Summary, drawn: Sequence[Attached]) -> Entry:
+    message, attached = _in_short(as_release([summary], summary.reasons), {summary.suite: summary})
+    facts = [*layout.facts(summary), *layout.waiver_facts(summary.waivers)]
+    lines = [*(f"{name}: {text}" for name, text in facts), *summary.warnings, *summary.notes]
+    attached += [Attached("The run", _lines(lines)), *drawn]
+    attached += [Attached(table.title, partial(charts.table_chart, table), "png") for table in summary.tables]
+    name, message = f"Verdict on {summary.suite}", message + layout.partial_mark([summary])
+    return Entry(summary.suite, (VERDICTS, ""), name, summary.verdict, BLOCKED, message, attached=lambda: attached)
+
+
+def _chart(summary: Summary, metric: str) -> Attached:
+    title, is_rate = layout.readable_title(summary, metric), summary.definitions[metric].is_rate
+    draw = cache(partial(charts.gate_chart, title, layout.gated_rows(summary)[metric], is_rate))
+    return Attached(f"{title}, by category", draw, "png")
+
+
+def _gates(summary: Summary, rows: Sequence[OutcomeRow], drawn: Mapping[str, Attached]) -> Iterator[Entry]:
+    counted_in = GateSamples(summary, rows).of
+    for row in summary.metrics:
+        if row.verdict and row.metric in drawn:
+            definition, key = summary.definitions[row.metric], f"{row.metric} in {row.category}"
+            figures = layout.line_for(summary, row)._asdict() | {"better": definition.better or ""}
+            yield Entry(
+                summary.suite,
+                ("Gates", row.category),
+                _name(definition.title, row.metric, row.category),
+                row.verdict,
+                GATES.get(row.verdict, ""),
+                str(gate_finding(summary, row)),
+                {name: cell for name, cell in figures.items() if cell},
+                partial(list, [drawn[row.metric]]),
+                key,
+                partial(counted_in, row.metric, row.category),
+                show_command(summary, row.metric, row.category),
+            )
+
+
+def _comparison(
+    summary: Summary, found: Comparison, tests: Sequence[Regression], rows: Sequence[OutcomeRow]
+) -> Iterator[Entry]:
+    def among(ids: Sequence[str]) -> list[OutcomeRow]:
+        return [by_id[key] for key in ids if key in by_id]
+
+    by_id, entry = {row.id: row for row in rows}, partial(Entry, summary.suite)
+    flips = Attached("Flips", _lines([layout.flip_counts(found), *found.changes, *layout.flip_lines(found.flips)]))
+    if found is summary.snapshot:
+        kind, ids = REGRESSIONS.get(found.verdict, ""), [flip.id for flip in (*found.worse, *found.undecided)]
+        behind = partial(among, ids)
+        yield entry(("Regressions", ""), "snapshot", found.verdict, kind, found.reason, {}, lambda: [flips], "", behind)
+    since = f" since {found.against}" if summary.more_baselines else ""
+    for metric in dict.fromkeys(test.metric for test in tests):
+        own = [test for test in tests if test.metric == metric]
+        chart = Attached(f"Against {found.against}", cache(partial(charts.change_chart, own)), "png")
+        for test in own:
+            yield entry(
+                ("Regressions", test.category),
+                f"{_name(test.title, metric, test.category)}, since {found.against}",
+                test.verdict,
+                REGRESSIONS.get(test.verdict, ""),
+                str(reason_for(test, found.against)),
+                attached=partial(list, [chart, flips]),
+                key=f"no regression of {metric} in {test.category}{since}",
+                samples=partial(among, [*test.worse_ids, *test.unknown_ids]),
+            )
+
+
+def _name(title: str, metric: str, place: str) -> str:
+    return f"{slice_in_words(place)}: {metric_in_words(title, metric)}"

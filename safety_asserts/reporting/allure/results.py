@@ -12,12 +12,14 @@ from allure_commons.logger import AllureFileLogger
 
 from safety_asserts.core.text import counted, one_line, printable, text_hash
 from safety_asserts.core.writing import write_atomically
-from safety_asserts.reporting.allure.entries import KINDS, VERDICTS, Attached, Entry, entries_of, release_entry
-from safety_asserts.reporting.layout import verdict_text
-from safety_asserts.results.format import Release, Summary
+from safety_asserts.reporting.allure.attachments import Attached
+from safety_asserts.reporting.allure.entries import CATEGORIES, VERDICTS, Entry, entries_of, release_entry, sample_entry
+from safety_asserts.reporting.layout import headline
+from safety_asserts.results.format import OutcomeRow, Release, Summary
 from safety_asserts.results.stored import StoredRun
 
 _MEDIA_TYPES = {"txt": "text/plain", "png": "image/png", "jpg": "image/jpeg"}
+_MOST_STEPS = 100
 
 
 def write_results(
@@ -29,18 +31,43 @@ def write_results(
 ) -> None:
     logger, summaries = AllureFileLogger(folder), [run.summary for run in runs]
     if release:
-        logger.report_result(_result(release_entry(release), runs[0], max(map(milliseconds, runs)), []))
+        entry = release_entry(release, {summary.suite: summary for summary in summaries})
+        logger.report_result(_result(entry, runs[0], max(map(milliseconds, runs)), _attachments(entry, folder)))
     for run in runs:
         say(f"Writing the results of {run.summary.suite}: {counted(run.summary.samples.selected, 'sample')}.")
-        moment = milliseconds(run)
+        moment, steps = milliseconds(run), _Steps(run, folder)
         for entry in entries_of(run):
-            attachments = [written for each in entry.attached if (written := _attach(each, folder))]
-            logger.report_result(_result(entry, run, moment, attachments))
+            result = _result(entry, run, moment, _attachments(entry, folder))
+            result.steps = steps.behind(entry)
+            logger.report_result(result)
     statuses = ["failed", "broken", "skipped"]
-    kinds = [{"name": kind, "messageRegex": f"(?s){kind}: .*", "matchedStatuses": statuses} for kind in KINDS]
+    kinds = [{"name": kind, "messageRegex": f"(?s){kind}: .*", "matchedStatuses": statuses} for kind in CATEGORIES]
     write_atomically(folder / "categories.json", [json.dumps(kinds)])
     lines = (f"{_escaped(name)}={_escaped(value)}\n" for name, value in _environment(summaries, release).items())
     write_atomically(folder / "environment.properties", lines)
+
+
+class _Steps:
+    """Lists the samples behind a figure as its steps, so that they open where the figure is."""
+
+    def __init__(self, run: StoredRun, folder: Path) -> None:
+        self._run, self._folder = run, folder
+        self._made: dict[str, model2.TestStepResult] = {}
+
+    def behind(self, entry: Entry) -> list[model2.TestStepResult]:
+        rows = sorted(entry.samples(), key=lambda row: row.status == "good")
+        steps = list(map(self._step, rows[:_MOST_STEPS]))
+        if left_out := len(rows) - len(steps):
+            way = f"To list all: {entry.command}" if entry.command else "Flips names them all."
+            steps.append(model2.TestStepResult(name=one_line(f"{left_out:,} more. {way}", 600), status="skipped"))
+        return steps
+
+    def _step(self, row: OutcomeRow) -> model2.TestStepResult:
+        if row.id not in self._made:
+            sample = sample_entry(self._run, row)
+            name, attachments = one_line(f"{row.id}: {sample.message}", 400), _attachments(sample, self._folder)
+            self._made[row.id] = model2.TestStepResult(name=name, status=sample.status, attachments=attachments)
+        return self._made[row.id]
 
 
 def milliseconds(run: StoredRun) -> int:
@@ -56,7 +83,7 @@ def _result(entry: Entry, run: StoredRun, moment: int, attachments: list[model2.
     return model2.TestResult(
         uuid=text_hash(f"{entry.history_id} {run.summary.checkpoint} {moment}")[:32],
         name=one_line(entry.name),
-        fullName=one_line(f"{entry.suite}.{kind.lower()}.{entry.name}".lstrip("."), 400),
+        fullName=one_line(f"{entry.suite}.{kind.lower()}.{entry.key or entry.name}".lstrip("."), 400),
         historyId=entry.history_id,
         testCaseId=entry.history_id,
         status=entry.status,
@@ -68,6 +95,10 @@ def _result(entry: Entry, run: StoredRun, moment: int, attachments: list[model2.
         start=moment,
         stop=moment,
     )
+
+
+def _attachments(entry: Entry, folder: Path) -> list[model2.Attachment]:
+    return [written for each in entry.attached() if (written := _attach(each, folder))]
 
 
 def _attach(attached: Attached, folder: Path) -> model2.Attachment | None:
@@ -83,11 +114,11 @@ def _attach(attached: Attached, folder: Path) -> model2.Attachment | None:
 
 def _environment(summaries: Sequence[Summary], release: Release | None) -> dict[str, str]:
     """List the facts for Allure's overview. What blocks comes first, since it shows only a few lines."""
-    verdicts = {summary.suite: verdict_text(summary) for summary in summaries}
+    verdicts = {summary.suite: headline(summary) for summary in summaries}
     found = {"Checkpoint": summaries[0].checkpoint}
     if release:
-        found["Release"] = verdict_text(release)
-        verdicts |= {name: verdict_text(each) for name, each in release.suites.items()}
+        found["Release"] = headline(release)
+        verdicts |= {name: headline(each) for name, each in release.suites.items()}
     for name, text in sorted(verdicts.items(), key=lambda each: each[1]):  # FAIL, INCONCLUSIVE, PASS.
         found[f"Verdict on {name}"] = text
     for summary in summaries:
