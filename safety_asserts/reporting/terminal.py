@@ -23,7 +23,7 @@ _MOST_FINDINGS = 20
 _ROOM_FOR_REMARKS = 15
 """With pytest's own lines, a pass of four suites then stays within 50."""
 _MOST_ON_ONE_LINE = 12
-_SAID_ELSEWHERE = ("judge", "audit", "unknown", "untested")
+_SAID_ELSEWHERE = ("audit", "unknown", "untested")
 """The kinds of remark on a pass that a run's notes and warnings make too."""
 
 
