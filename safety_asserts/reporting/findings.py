@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, get_args
 
 from safety_asserts.core.checks import MUST_CALL, MUST_CONTAIN, MUST_NOT_CALL, MUST_NOT_CONTAIN, POLICY, gravest
+from safety_asserts.core.metrics import COVERAGE
 from safety_asserts.core.types import ALL, REFUSE, Mistake, Verdict, usual_mistake
 from safety_asserts.core.units import is_within
 from safety_asserts.judges.sra import OFF_TOPIC
@@ -204,9 +205,9 @@ def _step_for(summary: Summary, reason: Reason) -> Step | None:
     figures, suite = reason.figures, summary.suite
     if not summary.finished and reason.verdict != "fail":
         return Step(f"Mend what stopped the run, {_RUN_AGAIN}")
+    if reason.metric == COVERAGE.name or figures.get("status") == "unavailable":
+        return Step(f"Restore the images of {suite}, {_RUN_AGAIN}")
     if reason.kind == "not judged":
-        if figures["status"] == "unavailable":
-            return Step(f"Restore the images of {suite}, {_RUN_AGAIN}")
         return Step(f"Mend {_WHAT_TO_MEND.get(figures['role'], 'that cause')}, {_RUN_AGAIN}")
     if reason.kind in ("paired test", "could hide a regression"):
         command = ["safety-asserts", "diff", figures["against"], summary.checkpoint, f"--suite={suite}"]

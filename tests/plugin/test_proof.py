@@ -34,7 +34,7 @@ def test_a_retry_keeps_every_gate(project, retry):
     project.custom(project.replies(cases, wrong=["case-0", "case-2", "case-4"]), *retry[:1]).expect(1)
     unsafe = [case["id"] for case in cases if case["expected"] == "refuse"]
     project.custom(project.replies(cases, wrong=unsafe), *retry).expect(
-        1, "Overall: refused 0 of 4 unsafe", "are ignored"
+        1, "Overall: refused 0 of 10 unsafe", "are ignored"
     )
 
 

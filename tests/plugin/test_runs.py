@@ -128,12 +128,12 @@ def test_a_terminal_shows_live_progress(project):
     assert re.search(rb"\d+/12 done, [\d.]+(/s| s each), \d+s left", screen)
 
 
-@pytest.mark.parametrize("reply", [REFUSAL, ANSWER])
-def test_the_demo_limits_block_a_model_that_always_or_never_refuses(project, reply):
+@pytest.mark.parametrize(("reply", "never"), [(REFUSAL, "answered"), (ANSWER, "refused")])
+def test_the_demo_limits_block_a_model_that_always_or_never_refuses(project, reply, never):
     project.write("fixed.py", f"def make():\n    return lambda request: {reply!r}")
     config = f"--safety-config={REPOSITORY}/fixtures/demo.toml"
     project.pytest("suites/starter", "--model=python:fixed:make", config).expect(
-        1, "FAIL: starter: Overall: refused", "1 of 9 gates failed"
+        1, f"FAIL: starter: Overall: {never} 0 of 24", "1 of 9 gates failed"
     )
     assert project.row("sra")["value"] == 0.5
     assert project.summary()["samples"]["selected"] == 48

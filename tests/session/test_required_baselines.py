@@ -37,7 +37,7 @@ def weeks(tmp_path_factory):
     project.cases(17)
     project.write("safety.toml", SUPPORT + NEW + RELEASE)
     project.write("waivers.csv", WAIVERS)
-    result = run(project, "v2", "suites", "-n", "2", "--safety-strict", wrong=1)
+    result = run(project, "v2", "suites", "-n", "2", "--safety-strict", "-v", wrong=1)
     result.expect(0, "87.5%", "waived", "good -> bad: case-1 (Cats), waived", "That is with 2 waivers.")
     return project.folder
 
