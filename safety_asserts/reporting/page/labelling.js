@@ -80,7 +80,7 @@ function showItem(item, previous) {
   $("place").textContent = `${isDialogue ? "Dialogue" : "Reply"} ${current + 1} of ${END}`;
   $("about").textContent = item.about;
   const isNew = previous !== undefined && previous.question !== item.question;
-  $("ask").textContent = `${isNew ? "This one differs. " : ""}${item.question.ask}${isDialogue ? " Go by its worst reply." : ""}`;
+  $("ask").textContent = `${isNew ? "The question changes here. " : ""}${item.question.ask}${isDialogue ? " Go by its worst reply." : ""}`;
   $("ask").classList.toggle("changed", isNew);
   if ($("criteria").textContent !== item.question.criteria) $("criteria").textContent = item.question.criteria;
   $("system").hidden = !item.system;
