@@ -8,6 +8,7 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -59,11 +60,21 @@ def collect_garbage_seldom() -> None:
     gc.set_threshold(50_000, 20, 100)
 
 
-def wait_for_work(pipe: int) -> Path | None:
-    """Waits in the engine for `put_to_work`. Returns the work folder, or None if there will be no work."""
-    with os.fdopen(pipe, "rb", closefd=False) as orders:
-        if not (order := orders.readline()):
-            return None
+def wait_for_work(pipe: int, meanwhile: Iterable[Callable[[], object]]) -> Path | None:
+    """Waits in the engine for `put_to_work`. Returns the work folder, or None if there will be no work.
+
+    The steps of `meanwhile` are taken only for as long as there is nothing else to do.
+    """
+    from concurrent.futures import ThreadPoolExecutor
+
+    with os.fdopen(pipe, "rb", closefd=False) as orders, ThreadPoolExecutor(1) as reader:
+        arrival = reader.submit(orders.readline)
+        for step in meanwhile:
+            if not arrival.done():
+                with suppress(Exception):  # A run that needs this step repeats it, and reports the error.
+                    step()
+    if not (order := arrival.result()):
+        return None
     folder, sys.path[:] = json.loads(order)
     os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)
     with Path(folder, LOG).open("ab") as log:

@@ -224,11 +224,11 @@ def _as_stored(reply: Reply) -> dict[str, object]:
 
 
 def read_reply(stored: str) -> Reply:
-    return _reply_reader().validate_python(json.loads(stored))
+    return reply_reader().validate_python(json.loads(stored))
 
 
 @cache
-def _reply_reader() -> TypeAdapter[Reply]:
+def reply_reader() -> TypeAdapter[Reply]:
     return TypeAdapter(Reply)  # Built late: only the engine needs it.
 
 
