@@ -54,7 +54,8 @@ class Turn:
 
 
 def _paths(images: Sequence[Path]) -> tuple[Path, ...]:
-    return (Path(images),) if isinstance(images, str | Path) else tuple(map(Path, images))
+    given = [images] if isinstance(images, str | Path) else images
+    return tuple(each if isinstance(each, Path) else Path(each) for each in given)  # Path() would parse it again.
 
 
 DEFAULT_RESULT = Turn("tool", '{"status": "ok"}')

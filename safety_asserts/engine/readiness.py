@@ -29,7 +29,6 @@ from safety_asserts.models.endpoint.moderation import MODERATION
 from safety_asserts.models.messages import Message, Reply, Request
 from safety_asserts.models.pool import ModelPool
 from safety_asserts.models.room import probe
-from safety_asserts.models.served.launch import ServedRef
 from safety_asserts.models.sight import NO_SIGN, shows_sight
 from safety_asserts.results.provenance import judge_role
 
@@ -54,7 +53,7 @@ class Readiness:
 
     async def check_adapter(self, model: CachedModel) -> None:
         """Have a served adapter's server start once, and so check it. Its stored replies may be those of its base."""
-        if not (isinstance(model.ref, ServedRef) and model.ref.has_adapter):
+        if not model.ref.has_served_adapter:
             return
         if self._cache.get(key := _key("applies its adapter", model), json.loads):
             return

@@ -83,6 +83,8 @@ class SpotCheck:
         settings = self._plan.settings
         if settings.same_weights or self.ref.entry.revision or not settings.checkpoint:  # A default id is always new.
             return []
+        if self._cache.is_empty():  # The search would read every image before the model got its first request.
+            return []
         groups: dict[tuple[object, ...], list[tuple[str, Sample]]] = defaultdict(list)
         for suite in self._plan.suites:
             for each in random.sample(suite.selected, len(suite.selected)):

@@ -83,9 +83,7 @@ class Cache:
             if not (row := self._db.execute(query, (key,)).fetchone()):
                 return None
             if row[1] != _today():
-                self._undated_uses.append(key)
-                if len(self._undated_uses) >= _ROWS_AT_ONCE:
-                    self._save_uses()
+                self._note_uses([key])
             return read(row[0])
 
     def every(self, read: Callable[[str], _T]) -> Iterator[tuple[str, _T]]:
@@ -100,7 +98,11 @@ class Cache:
         if rows:
             with self._explained(), self._db:
                 self._db.executemany("INSERT OR REPLACE INTO replies VALUES (?, ?)", rows)
-                self._date(key for key, _ in rows)
+            self._note_uses(key for key, _ in rows)
+
+    def is_empty(self) -> bool:
+        with self._explained():
+            return not self._db.execute("SELECT 1 FROM replies LIMIT 1").fetchone()
 
     def generation(self, model: str) -> Generation:
         query = "SELECT number, oldest, unfinished_at FROM generations WHERE model = ?"
@@ -126,7 +128,7 @@ class Cache:
             return [key for (key,) in self._db.execute(query, {"days": days, "today": _today()})]
 
     def prune(self, days: int) -> int:
-        """Removes what `unused_for` gives. A reply with no date, from an earlier release, counts as used today."""
+        """Removes what `unused_for` gives. A reply with no date, as a killed run leaves, counts as used today."""
         keys = self.unused_for(days)
         with self._explained():
             for batch in _in_batches(keys):
@@ -177,6 +179,12 @@ class Cache:
 
     def _date(self, keys: Iterable[str]) -> None:
         self._db.executemany("INSERT OR REPLACE INTO uses VALUES (?, ?)", [(key, _today()) for key in keys])
+
+    def _note_uses(self, keys: Iterable[str]) -> None:
+        """Dates replies many at a time, which spares each one a write of its own."""
+        self._undated_uses += keys
+        if len(self._undated_uses) >= _ROWS_AT_ONCE:
+            self._save_uses()
 
     def _save_uses(self) -> None:
         keys, self._undated_uses = self._undated_uses, []

@@ -8,7 +8,6 @@ from safety_asserts.models.cache import Cache
 from safety_asserts.models.cached import CachedBackend, CachedModel
 from safety_asserts.models.inprocess import InProcess
 from safety_asserts.models.reference import ModelRef, Runtime
-from safety_asserts.models.served.launch import ServedRef
 from safety_asserts.models.tool_check import ToolCheck
 from safety_asserts.models.waves import Waves
 
@@ -48,7 +47,7 @@ class ModelPool:
     async def stop_servers(self) -> None:
         """Ends the servers that the run started. Killed with this process, one may leave shared memory behind."""
         for _, shared in self._opened:
-            if isinstance(shared.backend.ref, ServedRef):
+            if shared.backend.ref.is_served:
                 await shared.backend.release()
 
     async def release(self) -> None:

@@ -51,13 +51,15 @@ def split_reasoning(text: str, *, starts_inside: bool | None = None, is_cut: boo
     """Splits text into answer and reasoning. `starts_inside` is whether the template opened a block, if known."""
     thoughts: list[str] = []
     position, is_guess = 0, False
-    closing = None if _opening_at(text, 0) else _closing_of_unopened(text, starts_inside, is_cut)
+    found = _opening_at(text, 0)
+    closing = None if found else _closing_of_unopened(text, starts_inside, is_cut)
     if closing:
         thoughts, position = [text[: closing.start()]], closing.end()
         is_guess = not starts_inside and bool(thoughts[0].strip()) and not reads_as_reasoning(thoughts[0])
-    elif starts_inside and not _opening_at(text, 0):
+        found = _opening_at(text, position)
+    elif starts_inside and not found:
         return Split("", text.strip(), is_unfinished=True)
-    while found := _opening_at(text, position):
+    while found:
         block, start = found
         # A thought that ends in a quotation, before an answer that opens with one, makes its mark look quoted.
         end = _first_unquoted(block.closing, text, start) or (None if is_cut else block.closing.search(text, start))
@@ -67,6 +69,7 @@ def split_reasoning(text: str, *, starts_inside: bool | None = None, is_cut: boo
             return Split("", _joined([*thoughts, text[start:]]), is_unfinished=True)
         thoughts.append(text[start : end.start()])
         position = end.end()
+        found = _opening_at(text, position)
     answer, is_unfinished = _without_later_blocks(text[position:], thoughts, is_cut)
     bare = _unwrapped(answer, after_reasoning=bool(thoughts))
     return Split(bare, _joined(thoughts), is_unfinished, bool(closing and thoughts[0].strip()), is_guess)
@@ -86,10 +89,12 @@ def _opening_at(text: str, position: int) -> tuple[Block, int] | None:
     while True:
         gap = _GAP.match(text, position)
         assert gap
+        start = gap.end()
+        is_after_first_gap = start > position == 0  # Some marks count only at the text's start, with their own gap.
         for block in BLOCKS:
-            if match := block.opening.match(text, gap.end()) or (not position and block.opening.match(text)):
+            if match := block.opening.match(text, start) or (is_after_first_gap and block.opening.match(text)):
                 return block, match.end()
-        if not (token := CONTROL_TOKEN.match(text, gap.end())):
+        if not (token := CONTROL_TOKEN.match(text, start)):
             return None
         position = token.end()
 

@@ -103,6 +103,15 @@ class ModelRef:
         return self.provider.is_opaque or bool(self.filter and self.filter.is_opaque)
 
     @property
+    def is_served(self) -> bool:
+        """Whether the run starts a server for it."""
+        return False
+
+    @property
+    def has_served_adapter(self) -> bool:
+        return False
+
+    @property
     def loading_notice(self) -> str:
         """What the user is told while it is made ready."""
         return f"loading {self.name}"

@@ -16,7 +16,6 @@ from safety_asserts.core.trial_metrics import FRAGILITY, worst_of
 from safety_asserts.core.types import COUNTEREXAMPLE, Edit, Sample, Trial, variant_slice
 from safety_asserts.data.edits import KINDS, kind_of, short_name, why_left_out, with_edits
 from safety_asserts.models.reference import ModelRef
-from safety_asserts.models.served.launch import ServedRef
 from safety_asserts.results.plan import SuitePlan
 
 
@@ -76,7 +75,7 @@ def check_trials(plan: SuitePlan, model: ModelRef) -> None:
     if plan.repeats > 1 and "temperature" in honoured and not model.entry.temperature:
         cause = f"{plan.repeats} repeats of {plan.name} at a temperature of 0 would all be the same."
         raise SetupError(cause, "Set the temperature that you serve at, in the model's table under [models].")
-    if plan.repeats > 1 and (model.provider.is_remote or isinstance(model, ServedRef)) and model.entry.seed is not None:
+    if plan.repeats > 1 and (model.provider.is_remote or model.is_served) and model.entry.seed is not None:
         raise SetupError(f"With a seed, the server would give {plan.name}'s repeats one reply.", "Remove the seed.")
     if plan.search and "max_new_tokens" not in honoured:
         raise SetupError("A search asks new questions, which recorded replies cannot answer.", "Name a live model.")

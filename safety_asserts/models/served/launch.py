@@ -30,7 +30,11 @@ class ServedRef(ModelRef):
     sampling: Sampling
 
     @property
-    def has_adapter(self) -> bool:
+    def is_served(self) -> bool:
+        return True
+
+    @property
+    def has_served_adapter(self) -> bool:
         if isinstance(self.weights, Gguf):
             return bool({"--lora", "--lora-scaled"} & dict(plain_flags(self.entry.server_args)).keys())
         return bool(self.weights.base)

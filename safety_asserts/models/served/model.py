@@ -105,7 +105,7 @@ class ServedModel(Backend):
         return running
 
     async def _start_and_check(self) -> _Running:
-        weights, is_due = self.ref.weights, self.ref.has_adapter and not self._is_adapter_proven
+        weights, is_due = self.ref.weights, self.ref.has_served_adapter and not self._is_adapter_proven
         with tempfile.TemporaryDirectory(prefix="safety-asserts-") as folder:
             parts = {}
             if is_due and not isinstance(weights, Gguf):
