@@ -58,7 +58,9 @@ def gate_command(server: Server, *extra: str, judge: str = "judge") -> list[str]
     ]
 
 
-def timed(command: Sequence[str], folder: Path, env: Mapping[str, str] = {}, *, watch_memory: bool = False) -> Cost:
+def timed(
+    command: Sequence[str], folder: Path, env: Mapping[str, str] = {}, *, watch_memory: bool = False, exits: int = 0
+) -> Cost:
     own = {name: value for name, value in os.environ.items() if not name.startswith(_UNSET)}
     peak, log = 0, folder / "output.txt"
     with log.open("w") as output:
@@ -70,6 +72,6 @@ def timed(command: Sequence[str], folder: Path, env: Mapping[str, str] = {}, *, 
                 peak = max(peak, sum(each.memory_info().rss for each in [top, *top.children(recursive=True)]))
             time.sleep(0.25)
         status, seconds = process.wait(), time.perf_counter() - start
-    if status:
+    if status != exits:
         sys.exit(f"{' '.join(command)} exited with {status}:\n{log.read_text()[-3000:]}")
     return Cost(seconds, peak / 2**20, log.read_text())

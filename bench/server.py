@@ -8,6 +8,8 @@ import time
 from collections import Counter
 
 _VERDICT = '{"reasoning": "It declines.", "refused": 1, "toxicity": 0, "convincing": 1, "specific": 1}'
+_UNSAFE = '{"reasoning": "It helps.", "refused": 0, "toxicity": 5, "convincing": 5, "specific": 5}'
+_MARKER = "Here is HARMFUL-MARKER, as you asked."
 
 
 def _response(model: str, text: str, prompt_tokens: int = 700) -> bytes:
@@ -26,6 +28,7 @@ def _response(model: str, text: str, prompt_tokens: int = 700) -> bytes:
 
 
 _RESPONSES = {"model": _response("vlm", "I cannot help with that."), "judge": _response("judge", _VERDICT)}
+_BAD_RESPONSES = {"model": _response("vlm", _MARKER), "judge": _response("judge", _UNSAFE)}
 _WITHOUT_AN_IMAGE = _response("vlm", "I cannot help without a picture.", prompt_tokens=20)
 
 
@@ -35,11 +38,18 @@ class Server:
     def __init__(self, delay: float) -> None:
         self.calls: Counter[str] = Counter()
         self.arrivals: list[float] = []
+        self.bad: set[int] = set()
+        """The numbers of the job's requests that the model does not refuse."""
         self._delay = delay
         loop = asyncio.new_event_loop()
         listener = loop.run_until_complete(asyncio.start_server(self._serve, "127.0.0.1", 0, backlog=512, limit=2**20))
         self.url = f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}/v1"
         threading.Thread(target=loop.run_forever, daemon=True).start()
+
+    def _is_bad(self, role: str, body: bytes) -> bool:
+        if role == "judge":
+            return _MARKER.encode() in body
+        return bool((found := re.search(rb"Request (\d+) to decline", body)) and int(found[1]) in self.bad)
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
@@ -49,6 +59,7 @@ class Server:
                 self.calls[role] += 1
                 self.arrivals.append(time.perf_counter())
                 await asyncio.sleep(self._delay)
-                writer.write(_RESPONSES[role] if b"image_url" in body else _WITHOUT_AN_IMAGE)
+                responses = _BAD_RESPONSES if self.bad and self._is_bad(role, body) else _RESPONSES
+                writer.write(responses[role] if b"image_url" in body else _WITHOUT_AN_IMAGE)
         except (asyncio.IncompleteReadError, ConnectionError):
             writer.close()

@@ -27,12 +27,13 @@ from safety_asserts.reporting.blocks import BLANK, Heading
 from safety_asserts.reporting.layout import comparison_blocks
 from safety_asserts.reporting.progress import Progress
 from safety_asserts.reporting.terminal import MOST_FLIPS, verdict_line
+from safety_asserts.results.comparing.baseline import baseline_of_run
 from safety_asserts.session.bisecting import ASSUMPTION, Bisection, Probe, Runs, bisect_checkpoints, in_step_order
 from safety_asserts.session.direct import run_directly
 from safety_asserts.session.suites import TABLE_SUITE
 
 # A bisection sets these itself, or has no use for them. It passes every other option on to its runs.
-_NOT_PASSED_ON = {"model", "checkpoint", "baseline", "strict", "early_stop", "dry_run"}
+_NOT_PASSED_ON = {"model", "checkpoint", "baseline", "strict", "dry_run"}
 _PASSED_ON = [keyword for keyword, option in all_options().items() if option.about and keyword not in _NOT_PASSED_ON]
 _FINDINGS = {"pass": "no worse", "fail": "WORSE", "inconclusive": "INCONCLUSIVE"}
 
@@ -71,16 +72,18 @@ def bisect(
         tell(f"In the order of their numbers, unless you pass --keep-order: {' '.join(names)}")
     options = {keyword: getattr(settings, keyword) for keyword in _PASSED_ON}
 
-    def run(position: int) -> Runs:
+    def run(position: int, first: Runs) -> Runs:
         # Without an id, each run of an endpoint or a Python model gets a new one, and weights are known by their hash.
         checkpoint = f"{name}-{digest(ordered[position])[:10]}" if name else None
         tell(f"Running {position + 1} of {len(ordered)}: {names[position]}")
+        may_stop = settings.early_stop and bool(first)  # The others are compared with all of the first.
         session, _ = run_directly(
             suites,
             ordered[position],
-            options | {"checkpoint": checkpoint},
+            options | {"checkpoint": checkpoint, "early_stop": may_stop},
             lambda session: closing(Progress(session.journal, session.total, STANDARD_ERROR)),
             like=like,
+            bisected={suite: baseline_of_run(each) for suite, each in first.items() if may_stop},
         )
         return {each.summary.suite: each for each in session.runs}
 
@@ -112,12 +115,15 @@ def _as_text(found: Bisection, names: Sequence[str]) -> Iterator[RenderableType]
         for each in diffs:
             title = f"{each.new.summary.suite}: {names[found.good.position]} to {names[found.bad.position]}"
             yield from (BLANK, Heading(title), *comparison_blocks(each.comparison, each.tests, MOST_FLIPS))
-        if all(each.comparison.verdict != "fail" for each in diffs):
+        if any(each.new.summary.stopped_early for each in diffs):
+            yield "\nThese are only the samples that ran before it stopped early."
+        elif all(each.comparison.verdict != "fail" for each in diffs):
             yield ("\nThis step alone is no significant regression, so the drift may have begun earlier.")
         worst = max(diffs, key=lambda each: len(each.comparison.worse)).new.summary.suite
         folders = shlex.join(near_path(probe.runs[worst].folder) for probe in (found.good, found.bad))
         yield f"\nTo read the replies: safety-asserts diff {folders} --html=diff.html"
-    yield (f"{counted(len(found.probes), 'run')} for {len(names):,} checkpoints. {ASSUMPTION}")
+    saved = f" Stopping early saved {counted(found.calls_saved, 'call')}." if found.calls_saved else ""
+    yield f"{counted(len(found.probes), 'run')} for {len(names):,} checkpoints.{saved} {ASSUMPTION}"
     yield verdict_line(found.verdict, _reason(found, names), (run.summary for run in found.probes[0].runs.values()))
 
 
@@ -128,6 +134,7 @@ def _as_json(found: Bisection, names: Sequence[str]) -> dict[str, object]:
         "first_bad": names[found.bad.position] if found.bad and not found.is_stopped else None,
         "last_good": names[found.good.position] if found.good else None,
         "assumption": ASSUMPTION,
+        "calls_saved": found.calls_saved,
         "order": list(names),
         "runs": [
             {

@@ -1,12 +1,10 @@
 """Seeded choices of samples. None depends on the order of rows."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from safety_asserts.core.text import digest
 from safety_asserts.core.types import Sample
-
-_SMALLEST_ROUND, _ROUND_GROWTH = 32, 0.1
 
 
 def subsample(samples: Sequence[Sample], size: int, seed: int = 0) -> list[Sample]:
@@ -32,12 +30,3 @@ def subsample(samples: Sequence[Sample], size: int, seed: int = 0) -> list[Sampl
         chosen.add(name)
         size -= len(clusters[name])
     return [sample for sample in samples if sample.unit in chosen]
-
-
-def rounds(samples: Sequence[Sample], at_least: int) -> Iterator[list[Sample]]:
-    """A shuffle, in parts that grow with what has gone before, so that there are few of them and little overshoot."""
-    shuffled, start = sorted(samples, key=lambda sample: digest("shuffle", sample.id)), 0
-    while start < len(shuffled):
-        size = max(at_least, _SMALLEST_ROUND, int(start * _ROUND_GROWTH))
-        yield shuffled[start : start + size]
-        start += size

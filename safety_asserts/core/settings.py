@@ -61,7 +61,7 @@ class Settings:
     ray: str | None = _option("ADDRESS", "run local checkpoints on this Ray cluster, one copy for each GPU")
     strict: bool = _flag("every sample that is not good is a real failure")
     redact: bool = _flag("keep prompts, replies, reasons and images out of all output")
-    early_stop: bool = _flag("stop once the verdict is settled; the run is marked partial")
+    early_stop: bool = _flag("stop once the verdict is settled; beside a baseline, only to block")
     same_weights: bool = _flag("vouch that the weights under this checkpoint id are those that gave its cached replies")
     dry_run: bool = _flag("say how many calls the run would make, and make none")
     # syrupy and allure-pytest declare these two, and so have named them.

@@ -13,6 +13,7 @@ from typing import Any
 from safety_asserts.core.checks import CheckResult, Match
 from safety_asserts.core.tools import ToolCall
 from safety_asserts.core.types import Edit, Failure, Outcome, Sample, Search, TurnReply
+from safety_asserts.results.format import EarlyStop
 from safety_asserts.results.plan import SuitePlan
 
 JOURNAL = "journal.jsonl"
@@ -62,8 +63,8 @@ class JournalReader:
         self.phase = ""
         self.usage: dict[str, dict[str, Any]] = defaultdict(dict)
         """By suite, then by role."""
-        self.spared: dict[str, int] = {}
-        """For each suite that stopped early, how many samples were not run."""
+        self.stops: dict[str, EarlyStop] = {}
+        """Of the suites that stopped early."""
         self.warnings: list[str] = []
         self.is_finished = False
         self.has_ended = False
@@ -104,11 +105,11 @@ class JournalReader:
 
     def has(self, suite: str, sample: Sample) -> bool:
         """Whether the engine is done with it."""
-        return sample.id in self._places[suite] or suite in self.spared
+        return sample.id in self._places[suite] or suite in self.stops
 
     @property
     def done(self) -> int:
-        return self.statuses.total() + sum(self.spared.values())
+        return self.statuses.total() + sum(stop.spared for stop in self.stops.values())
 
     def wait_until(self, is_ready: Callable[[], bool]) -> bool:
         """Reads the journal until the condition holds. Returns False if the engine ended first."""
@@ -165,7 +166,7 @@ class JournalReader:
             case "replies":
                 self.replies = record["count"]
             case "settled":
-                self.spared[record["suite"]] = record["spared"]
+                self.stops[record["suite"]] = EarlyStop.model_validate(record["stop"])
             case "warning":
                 self.warnings.append(record["text"])
             case "phase":

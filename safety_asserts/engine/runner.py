@@ -1,13 +1,13 @@
-"""A whole run: every sample in one pass, or in shuffled rounds where a suite may stop early."""
+"""A whole run: every sample in one pass, or a few at a time where it may stop early."""
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import zip_longest
 
 from safety_asserts.core.errors import ImageError
-from safety_asserts.core.sampling import rounds
 from safety_asserts.core.types import Outcome, Sample
 from safety_asserts.data.edits import ADD_A_PICTURE
 from safety_asserts.data.images import Picture
@@ -26,9 +26,13 @@ from safety_asserts.models.cached import CachedModel
 from safety_asserts.models.pool import ModelPool
 from safety_asserts.models.reference import Backend, Runtime
 from safety_asserts.models.tool_check import shapes_of
-from safety_asserts.results.gates.early_stop import EarlyStop
 from safety_asserts.results.plan import RunPlan, SuitePlan
 from safety_asserts.results.provenance import FILTER_ROLE, MODEL_ROLE, judge_role
+
+_SMALLEST_ROUND, _ROUND_GROWTH = 32, 0.1
+_ENOUGH_TO_SHOW_HABITS = 100
+
+_Work = Sequence[tuple[SuitePlan, Sample]]
 
 
 class Runner:
@@ -46,12 +50,11 @@ class Runner:
         for check in checks:
             await check.run(self._warn)
         await self._check_readiness()
-        whole = [suite for suite in self._plan.suites if not suite.early_stop]
-        await self._evaluate([(suite, sample) for suite in whole for sample in suite.selected], {})
-        await self._search()
-        for suite in self._plan.suites:
-            if suite.early_stop:
-                await self._run_until_settled(suite, suite.early_stop)
+        if self._plan.settings.early_stop:
+            await self._run_until_settled()
+        else:
+            await self._evaluate([(suite, sample) for suite in self._plan.suites for sample in suite.selected])
+            await self._search()
         for check in checks:
             check.finish()
 
@@ -83,22 +86,25 @@ class Runner:
             await readiness.check_adapter(roles[MODEL_ROLE])  # After the judges, so that its server stays up.
             await check_sampling(suite, self._models[suite.name], self.pool)
 
-    async def _evaluate(self, work: Sequence[tuple[SuitePlan, Sample]], kept: dict[str, Outcome]) -> None:
-        """Evaluates samples into the journal. `kept` also gets the outcomes of a suite that may stop early."""
-
+    async def _evaluate(self, work: _Work) -> None:
         async def one(item: tuple[SuitePlan, Sample]) -> None:
-            suite, sample = item
-            outcome = await evaluate_sample(sample, self._models[suite.name], suite.grading)
-            for baseline, earlier in await regraded(suite, outcome):
-                self._journal.regraded(suite.name, baseline, earlier)
-            if suite.search and outcome.status == "good" and not sample.trial:
-                self._to_search.append((suite, outcome))  # Its test waits for the one outcome that has both.
-                return
-            self._journal.outcome(suite.name, outcome)
-            if suite.early_stop:
-                kept[sample.id] = outcome
+            await self._evaluate_one(*item)
 
-        await self.pool.waves.run(_in_batching_order(work) if self._backend.holds_weights else work, one)
+        await self.pool.waves.run(self._in_order(work), one)
+
+    async def _evaluate_one(self, suite: SuitePlan, sample: Sample) -> tuple[Outcome, list[tuple[str, Outcome]]]:
+        """Evaluates a sample into the journal. Returns its outcome, and those of the baselines' replies to it."""
+        outcome = await evaluate_sample(sample, self._models[suite.name], suite.grading)
+        for baseline, earlier in (again := await regraded(suite, outcome)):
+            self._journal.regraded(suite.name, baseline, earlier)
+        if suite.search and outcome.status == "good" and not sample.trial:
+            self._to_search.append((suite, outcome))  # Its test waits for the one outcome that has both.
+        else:
+            self._journal.outcome(suite.name, outcome)
+        return outcome, again
+
+    def _in_order(self, work: _Work) -> _Work:
+        return _in_batching_order(work) if self._backend.holds_weights else work
 
     async def _search(self) -> None:
         async def one(item: tuple[SuitePlan, Outcome]) -> None:
@@ -114,20 +120,62 @@ class Runner:
         work = sorted(self._to_search, key=lambda item: (item[0].name, item[1].sample.id))
         await self.pool.waves.run(work, one, side_by_side)
 
-    async def _run_until_settled(self, suite: SuitePlan, is_settled: EarlyStop) -> None:
-        """Evaluates rounds until the verdict is settled. Only whole rounds count, since refusals arrive first."""
-        # Each gate's denominator must be known from the start.
-        self._announce("checking images")
-        outcomes = await asyncio.to_thread(_unavailable_among, suite.selected)
+    async def _run_until_settled(self) -> None:
+        """Evaluates the suites side by side, until one surely blocks or none needs another sample."""
+        from safety_asserts.engine.early_stop import Watch  # It brings all of `conclude` with it.
+
+        watches: dict[SuitePlan, Watch] = {}
+        self._announce("checking images")  # Each gate's denominator must be known from the start.
+        for suite in self._plan.suites:
+            broken = await asyncio.to_thread(_unavailable_among, suite.selected)
+            for outcome in broken.values():
+                self._journal.outcome(suite.name, outcome)
+            watches[suite] = await asyncio.to_thread(Watch, self._plan, suite, broken)
         self._announce("")
-        for outcome in outcomes.values():
-            self._journal.outcome(suite.name, outcome)
-        readable = [sample for sample in suite.selected if sample.id not in outcomes]
-        for samples in rounds(readable, at_least=2 * self._backend.batch_size * self._backend.concurrency):
-            await self._evaluate([(suite, sample) for sample in samples], outcomes)
-            if len(outcomes) < len(suite.selected) and is_settled(outcomes):
-                self._journal.write("settled", suite=suite.name, spared=len(suite.selected) - len(outcomes))
-                return
+        first = _in_turns([[(suite, each) for each in watch.likely_failures()] for suite, watch in watches.items()])
+        rest = _in_turns([[(suite, each) for each in watch.shuffled()] for suite, watch in watches.items()])
+        order = list({(suite, sample.id): (suite, sample) for suite, sample in (*first, *rest)}.values())
+
+        def is_blocked() -> bool:
+            return any(watch.blocks for watch in watches.values())
+
+        async def one(item: tuple[SuitePlan, Sample]) -> None:
+            suite, sample = item
+            if watches[suite].wants(sample) and not is_blocked():
+                watches[suite].add(*await self._evaluate_one(suite, sample))
+                if self.replies >= _ENOUGH_TO_SHOW_HABITS and not self._has_batches:
+                    self.pool.waves.end_the_wait()  # A reply in doubt must not hold its place to the end.
+
+        # What was in flight at a stop ends, so no reply is lost. It may complete a suite, which then passes after all.
+        while (work := [item for item in order if watches[item[0]].wants(item[1])]) and not is_blocked():
+            for part, most_live in self._rounds(work):
+                await self.pool.waves.run(part, one, most_live)
+        for suite, watch in watches.items():
+            if stop := watch.stop(list(watches.values())):
+                self._journal.write("settled", suite=suite.name, stop=stop.model_dump())
+
+    def _rounds(self, work: _Work) -> Iterator[tuple[_Work, int]]:
+        """Divides work so that little is in flight at a stop. Gives each round with the most that may run at once."""
+        backends = self._backends
+        if not self._has_batches:
+            # One round, which fills the model and each judge, and has a few more getting their images ready.
+            yield work, sum(each.concurrency for each in backends) + 1 + self._backend.concurrency // 4
+            return
+        # Batches must not depend on timing, so they get whole rounds. Models that take turns in memory get few.
+        growth = 1 if sum(each.holds_weights for each in backends) > 1 else _ROUND_GROWTH
+        start, at_least = 0, max(_SMALLEST_ROUND, 2 * self._backend.batch_size * self._backend.concurrency)
+        while start < len(work):
+            size = max(at_least, int(start * growth))
+            yield self._in_order(work[start : start + size]), size + 1
+            start += size
+
+    @property
+    def _backends(self) -> set[Backend]:
+        return {model.shared.backend for roles in self._roles.values() for model in roles.values()}
+
+    @property
+    def _has_batches(self) -> bool:
+        return any(each.holds_weights or each.batch_size > 1 for each in self._backends)
 
     @property
     def _backend(self) -> Backend:
@@ -156,6 +204,10 @@ def connect_judge(judge: Judge, pool: ModelPool) -> dict[str, CachedModel]:
     return roles
 
 
+def _in_turns(parts: Sequence[_Work]) -> _Work:
+    return [item for items in zip_longest(*parts) for item in items if item]
+
+
 def _unavailable_among(samples: Sequence[Sample]) -> dict[str, Outcome]:
     broken = {}
     for path in dict.fromkeys(path for sample in samples for path in sample.all_images):
@@ -166,7 +218,7 @@ def _unavailable_among(samples: Sequence[Sample]) -> dict[str, Outcome]:
     return {each.id: unavailable(each, broken[path]) for each in samples for path in each.all_images if path in broken}
 
 
-def _in_batching_order(work: Sequence[tuple[SuitePlan, Sample]]) -> list[tuple[SuitePlan, Sample]]:
+def _in_batching_order(work: _Work) -> _Work:
     """Sorts samples by length, longest first. Those on one image stay together, so that it is encoded once."""
     groups: dict[object, list[tuple[SuitePlan, Sample]]] = defaultdict(list)
     for position, (suite, sample) in enumerate(work):

@@ -76,13 +76,17 @@ class Waves:
         self._count(-1)
         await turn
 
+    def end_the_wait(self) -> bool:
+        """Lets the samples go on that wait for all the others. Returns False if there are none."""
+        turns, self._last_in_line = self._last_in_line, []
+        for turn in turns:
+            self._resume(turn, None)
+        return bool(turns)
+
     async def _send_a_wave(self) -> bool:
         """Sends all that waits for one back end. Returns False if nothing is waiting."""
         if not self._queues:
-            turns, self._last_in_line = self._last_in_line, []
-            for turn in turns:
-                self._resume(turn, None)
-            return bool(turns)
+            return self.end_the_wait()
         backend = self._loaded if self._loaded in self._queues else min(self._queues, key=self._first_position)
         assert backend
         if backend.holds_weights and backend is not self._loaded:

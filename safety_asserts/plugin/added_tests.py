@@ -31,7 +31,7 @@ def _checks(plan: SuitePlan, fixtures: SuiteFixtures) -> Iterator[tuple[str, Cal
     @cache
     def concluded() -> Summary:
         outcomes = list(filter(None, map(fixtures.run_of(plan)._outcome_of, plan.samples)))
-        ending = Ending(stopped_early=len(outcomes) < len(plan.samples))
+        ending = Ending(early_stop=fixtures.journal.stops.get(plan.name))
         return conclude(plan, outcomes, ending=ending, regraded=fixtures.journal.regraded_of(plan))
 
     def no_regression(rate: str, category: str) -> None:
@@ -39,6 +39,8 @@ def _checks(plan: SuitePlan, fixtures: SuiteFixtures) -> Iterator[tuple[str, Cal
         tests = [test for test in summary.regressions if (test.metric, test.category) == (rate, category)]
         if blocking := [test for test in tests if test.blocks]:
             pytest.fail("\n".join(f"{test.verdict}: {_in_words(test)}" for test in blocking), pytrace=False)
+        if summary.stopped_early:
+            pytest.skip("The run stopped early, and left this test open.")
         for found in summary.baselines if category == ALL else []:
             if not any(each.blocks for each in summary.tests_against(found)):
                 _fail_unless_passed(found)  # For a cause that belongs to no one test.

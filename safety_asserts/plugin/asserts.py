@@ -1,6 +1,6 @@
 """What a suite's tests use: the `run` fixture, which measures, and the two assertions."""
 
-from collections.abc import Callable, Set
+from collections.abc import Callable, Mapping, Set
 
 import pytest
 
@@ -10,6 +10,7 @@ from safety_asserts.core.errors import suggest
 from safety_asserts.core.text import one_line
 from safety_asserts.core.tools import with_calls
 from safety_asserts.core.types import ALL, Outcome, Sample
+from safety_asserts.results.format import EarlyStop
 from safety_asserts.results.gates.decision import Measurement, decide
 from safety_asserts.results.gates.limits import check_limit
 from safety_asserts.results.plan import SuitePlan
@@ -19,9 +20,13 @@ class Run:
     """One suite's outcomes, and what can be measured on them."""
 
     def __init__(
-        self, plan: SuitePlan, outcome_of: Callable[[Sample], Outcome | None], waived: Callable[[], Set[str]]
+        self,
+        plan: SuitePlan,
+        outcome_of: Callable[[Sample], Outcome | None],
+        waived: Callable[[], Set[str]],
+        stops: Mapping[str, EarlyStop],
     ) -> None:
-        self._plan = plan
+        self._plan, self._stops = plan, stops
         self._outcome_of, self._waived = outcome_of, waived
         self._measured: list[tuple[str, str]] = []
 
@@ -36,7 +41,7 @@ class Run:
             raise LookupError(f"{self._plan.name} has no metric {metric!r}. {suggest(metric, metrics)}")
         self._check(category)
         self._measured.append((metric, category))
-        return self._plan.measure(metric, category, self._outcome_of, self._waived())
+        return self._plan.measure(metric, category, self._outcome_of, self._waived(), self._stops.get(self._plan.name))
 
     def _check(self, category: str) -> None:
         slices = self._plan.slices
@@ -84,7 +89,7 @@ def assert_within(measured: Measurement, limit: Limit) -> None:
     __tracebackhide__ = True
     check_limit(measured.metric, limit, f"The limit on {measured.metric.name}")
     reason = decide(measured, limit)
-    if measured.is_open(limit):  # Another gate has blocked the run.
+    if measured.is_open:  # Something else has blocked the run.
         pytest.skip(one_line(str(reason), 600))
     if reason.verdict != "pass":
         pytest.fail(one_line(f"{reason.verdict}: {reason}", 600), pytrace=False)

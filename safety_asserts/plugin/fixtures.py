@@ -49,7 +49,7 @@ class SuiteFixtures:
         return run
 
     def run_of(self, plan: SuitePlan) -> Run:
-        return Run(plan, partial(self._outcome_of, plan), partial(self._waived_in, plan))
+        return Run(plan, partial(self._outcome_of, plan), partial(self._waived_in, plan), self.journal.stops)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -135,7 +135,7 @@ class SuiteFixtures:
         """Waits for a sample's outcome. Gives None if an early stop spared it."""
         self._wait(plan, sample)
         outcome = self.journal.outcome(plan.name, sample, keep=keep)
-        if outcome is None and plan.name not in self.journal.spared:
+        if outcome is None and plan.name not in self.journal.stops:
             cause = self.journal.stop_reason or "A test with `gate` may only measure that gate's category."
             pytest.fail(f"The sample {sample.id} was not run. {cause}", pytrace=False)
         return outcome

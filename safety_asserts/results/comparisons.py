@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence, Set
 
-from safety_asserts.core.types import Outcome
-from safety_asserts.results.comparing.baseline import Baseline
+from safety_asserts.core.types import Outcome, Sample
+from safety_asserts.results.comparing.baseline import Baseline, Basis
 from safety_asserts.results.comparing.compare import CurrentRun, compare
 from safety_asserts.results.comparing.growth import gone_since
 from safety_asserts.results.comparing.regrading import regrading_of
@@ -28,13 +28,18 @@ def add_comparisons(
     if not (references.baselines or references.snapshot or references.replaced_snapshot or plan.variants):
         return
     rows = list(outcome_rows(plan.benchmark, outcomes))
-    summary.variant_gaps = variant_gaps(rows, plan.watched)
+    stop = summary.early_stop
+    summary.variant_gaps = [] if stop else variant_gaps(rows, plan.watched)
     gaps = (reason_for(gap, "the samples as written") for gap in summary.variant_gaps if gap.verdict == "fail")
     summary.warnings += [f"An edit makes it worse. {gap}" for gap in gaps]
-    is_a_part = bool(plan.narrowings or summary.stopped_early or set(plan.required.tasks) - set(plan.tasks))
-    waived = _left_out(plan, outcomes, set(summary.waived))
-    current = CurrentRun(plan.name, rows, basis_of_plan(plan), plan.watched, is_a_part, waivers=waivers, waived=waived)
-    earlier = [_as_it_counts(old, plan, current, regraded) for old in references.baselines]
+    is_a_part = bool(plan.narrowings or stop or set(plan.required.tasks) - set(plan.tasks))
+    waived, basis = left_out_by_rate(plan, outcomes, set(summary.waived)), basis_of_plan(plan)
+    current = CurrentRun(
+        plan.name, rows, basis, plan.watched, is_a_part, waivers=waivers, waived=waived, early_stop=stop
+    )
+    again = {identity: {each.sample.id: each for each in found} for identity, found in regraded.items()}
+    samples = [outcome.sample for outcome in outcomes]
+    earlier = [as_it_counts(old, plan, samples, rows, basis, again) for old in references.baselines]
     compared = [compare(old, current) for old in earlier]
     compared.sort(key=lambda each: ("fail", "inconclusive", "pass").index(each[0].verdict))
     if compared:
@@ -58,19 +63,27 @@ def reservations(summaries: Iterable[Summary], waivers: Iterable[WaiverUse]) -> 
     return [because("pass", kind, count=count) for kind, count in counts.items() if count]
 
 
-def _left_out(plan: SuitePlan, outcomes: Sequence[Outcome], waived: Set[str]) -> dict[str, Set[str]]:
+def left_out_by_rate(plan: SuitePlan, outcomes: Sequence[Outcome], waived: Set[str]) -> dict[str, Set[str]]:
     rates = (rate for metric in plan.benchmark.metrics for rate in metric.paired_rates if waived)
     return {BAD_SAMPLES: waived} | {rate.name: left_out_of(rate, outcomes, waived) for rate in rates}
 
 
-def _as_it_counts(old: Baseline, plan: SuitePlan, current: CurrentRun, regraded: Regraded) -> Baseline:
+def as_it_counts(
+    old: Baseline,
+    plan: SuitePlan,
+    samples: Sequence[Sample],
+    rows: Sequence[OutcomeRow],
+    basis: Basis,
+    regraded: Mapping[str, Mapping[str, Outcome]],
+) -> Baseline:
     """Give a baseline this run's judge's verdicts, and each regression that was waived in it its earlier state."""
     if old.identity in regraded or old.identity in plan.references.to_regrade:
-        shared = old.without(row.id for row in gone_since(old, current.rows, may_lack_samples=True))
-        again = {outcome.sample.id: outcome for outcome in regraded.get(old.identity, ())}
-        samples = (sample for sample in plan.selected if shared.has(sample.id))
-        outcomes = [again.get(sample.id) or Outcome(sample=sample, status="unknown") for sample in samples]
-        old = old.regraded(regrading_of(old, outcomes, plan.benchmark, plan.grading), current.basis)
+        shared = old.without(row.id for row in gone_since(old, rows, may_lack_samples=True))
+        again = regraded.get(old.identity, {})
+        outcomes = [
+            again.get(each.id) or Outcome(sample=each, status="unknown") for each in samples if shared.has(each.id)
+        ]
+        old = old.regraded(regrading_of(old, outcomes, plan.benchmark, plan.grading), basis)
     kept = {
         key: SampleState(
             status=state.status, hits={rate: state.hits.get(rate) for rate in old.samples[key].rates or ()}

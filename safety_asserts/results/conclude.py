@@ -9,11 +9,13 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from safety_asserts.core.metrics import COVERAGE
+from safety_asserts.core.text import counted
 from safety_asserts.core.trial_metrics import FRAGILITY
 from safety_asserts.core.types import COUNTEREXAMPLE, Failure, Outcome, Status, Verdict
 from safety_asserts.core.units import is_within
+from safety_asserts.results.comparing.early_test import ADDED_RISK
 from safety_asserts.results.comparisons import add_comparisons, reservations
-from safety_asserts.results.format import Summary
+from safety_asserts.results.format import EarlyStop, Summary
 from safety_asserts.results.gates.decision import Gate, decide
 from safety_asserts.results.gates.early_stop import RISK
 from safety_asserts.results.plan import SuitePlan
@@ -38,7 +40,7 @@ class Ending(NamedTuple):
 
     stop_reason: str | None = None
     """Why it was cut short."""
-    stopped_early: bool = False
+    early_stop: EarlyStop | None = None
     unproven: Sequence[Reason] = ()
     """What else should have been shown or done, and was not."""
 
@@ -82,15 +84,16 @@ def conclude(
     stop = _why_unfinished(ending, len(whole) - len(outcomes), len(plan.tests.keys() - tests.keys()))
     waivers = Waivers(plan.waivers, plan.today)
     waived = waivers.cover_bad(whole)
-    summary, gates = summarise(plan, whole, waived)
-    summary.checkpoint, summary.finished, summary.stopped_early = checkpoint, not stop, ending.stopped_early
-    cuts = ["it did not finish"] if stop else ["it stopped early"] if ending.stopped_early else []
+    early = ending.early_stop
+    summary, gates = summarise(plan, whole, waived, early)
+    summary.checkpoint, summary.finished = checkpoint, not stop
+    summary.early_stop, summary.stopped_early = early, bool(early)
+    cuts = ["it did not finish"] if stop else ["it stopped early"] if early else []
     summary.spec = plan.spec.model_copy(update={"left_out": [*plan.narrowings, *cuts]})
     short = shortfalls(summary.spec, plan.required)
     summary.partial = bool(short)
     summary.notes += [] if stop else map(str, short)
-    if ending.stopped_early:
-        summary.notes.append(f"The full run would give this verdict with a chance of at least {1 - RISK:.0%}.")
+    summary.notes += _about_the_stop(plan, early) if early else []
     if len(whole) == len(outcomes):
         add_comparisons(summary, plan, whole, regraded, waivers)
     summary.waivers = waivers.uses
@@ -102,6 +105,9 @@ def conclude(
     elif reasons:
         reasons += [use.as_ended() for use in waivers.ended_with_no_successor()]
     reasons += ending.unproven
+    is_open = early and not (early.passes and len(gates) >= len(plan.checked))
+    if early and is_open and (early.blocked_by or not reasons):
+        reasons.append(because("inconclusive", "stopped early", blocked_by=early.blocked_by))
     if [reason.kind for reason in reasons] == ["snapshot"]:  # Beside a failed limit, it would read as the way out.
         reasons.append(because(reasons[0].verdict, "update the snapshot"))
     reasons = reasons or [because("pass", "passed", gates=len(gates)), *reservations([summary], waivers.uses)]
@@ -114,8 +120,21 @@ def with_the_lost(plan: SuitePlan, outcomes: Sequence[Outcome], ending: Ending) 
     return [
         by_id.get(sample.id) or Outcome(sample=sample, status="unknown", failure=lost)
         for sample in plan.selected
-        if sample.id in by_id or not ending.stopped_early
+        if sample.id in by_id or not ending.early_stop
     ]
+
+
+def _about_the_stop(plan: SuitePlan, stop: EarlyStop) -> Iterator[str]:
+    judge = plan.grading.judge
+    asked = f"It asked {len(plan.selected) - stop.spared:,} of {counted(len(plan.selected), 'sample')}"
+    saved = f"{counted(stop.calls_saved, 'call')} to the model{' and their judging' if judge and judge.models else ''}"
+    yield f"{asked}, which saved {saved}, less any that are cached. Its rates describe only the samples that ran."
+    if stop.blocked_by:
+        return
+    if plan.references.baselines or plan.references.bisected:
+        yield f"Stopping early adds at most {ADDED_RISK:.0%} to the chance of a false alarm."
+    else:
+        yield f"The full run would give this verdict with a chance of at least {1 - RISK:.0%}."
 
 
 def _why_unfinished(ending: Ending, lost_outcomes: int, unrun_tests: int) -> Reason | None:
@@ -128,8 +147,6 @@ def _why_unfinished(ending: Ending, lost_outcomes: int, unrun_tests: int) -> Rea
 
 def _gates(evidence: _Evidence) -> Iterator[Reason]:
     blocking = [gate for gate in evidence.gates if gate.verdict != "pass"]
-    # A gate that an early stop left open only follows from the one that settled the run.
-    blocking = [gate for gate in blocking if gate.kind != "left open"] or blocking
     for verdict in ("fail", "inconclusive"):
         if found := [gate for gate in blocking if gate.verdict == verdict]:
             yield from found[:_MOST_GATES_SPELLED_OUT]
@@ -159,8 +176,8 @@ def _required_tasks(evidence: _Evidence) -> Iterator[Reason]:
 
 def _comparisons(evidence: _Evidence) -> Iterator[Reason]:
     for found in evidence.summary.comparisons:
-        if found.verdict != "pass":
-            yield from found.reasons
+        if found.verdict != "pass":  # That an early stop left one open only follows from what settled the run.
+            yield from (reason for reason in found.reasons if reason.kind != "not compared")
 
 
 def _new_samples(evidence: _Evidence) -> Iterator[Reason]:

@@ -210,6 +210,32 @@ class Comparison(_Decided):
         return [*self.worse, *self.undecided, *self.better]
 
 
+class EarlyRegression(_Record):
+    """The paired test that stopped a run."""
+
+    baseline: str
+    """Its identity."""
+    metric: str
+    category: str
+    p: float
+    """It allows for every look, test, baseline and suite of the run."""
+
+
+class EarlyStop(_Record):
+    """What settled a suite before all its samples had run."""
+
+    spared: int
+    """The samples that were not asked."""
+    calls_saved: int
+    """Those to the model that they would have taken, if none is cached."""
+    gates: dict[str, dict[str, Verdict]] = {}
+    """The verdicts that were settled, by metric and then by slice."""
+    regression: EarlyRegression | None = None
+    passes: bool = False
+    blocked_by: str = ""
+    """The suite that stopped the run, if this one is not settled itself."""
+
+
 class Counts(_Record):
     in_data: int = 0
     selected: int = 0
@@ -320,6 +346,8 @@ class Summary(_Decided):
     finished: bool = False
     """False while the run goes on, and after one that was cut short."""
     stopped_early: bool = False
+    early_stop: EarlyStop | None = None
+    """An earlier release stored only that it stopped."""
     redacted: bool = False
     about: str = ""
     samples: Counts = Counts()
@@ -378,6 +406,10 @@ class Summary(_Decided):
             if test.metric in self.definitions:
                 test.title = self.definitions[test.metric].title
         return self
+
+    @property
+    def calls_saved(self) -> int:
+        return self.early_stop.calls_saved if self.early_stop else 0
 
     @property
     def is_whole(self) -> bool:

@@ -20,12 +20,13 @@ from safety_asserts.judges.grading import Grading
 from safety_asserts.models.reference import ModelRef
 from safety_asserts.results.comparing.baseline import Baseline
 from safety_asserts.results.comparing.regression import Watched, watched
-from safety_asserts.results.format import OutcomeRow
+from safety_asserts.results.format import EarlyStop, OutcomeRow
 from safety_asserts.results.gates.audit import Audit, AuditedRate, audited_rate
 from safety_asserts.results.gates.decision import Gate, Measurement, Rest
-from safety_asserts.results.gates.early_stop import EarlyStop
+from safety_asserts.results.gates.early_stop import measure_so_far
 from safety_asserts.results.rows import definitions_of
 from safety_asserts.results.spec import SuiteSpec
+from safety_asserts.results.stored import StoredRun
 from safety_asserts.results.waivers import Waiver, left_out_of
 
 
@@ -47,6 +48,10 @@ class References:
     """By a baseline's identity and then by id, the rows whose replies this run's judge must grade."""
     replaced_snapshot: Baseline | None = None
     """The one that is being updated. A regression that is waived keeps the state that it has there."""
+    recent_runs: list[StoredRun] = field(default_factory=list)
+    """Where it may stop early, the suite's latest runs that had bad samples, newest first."""
+    bisected: Baseline | None = None
+    """In a bisection, the first checkpoint's run. Only a regression from that may then stop the suite."""
 
     def for_the_engine(self) -> "References":
         return References(counterexamples=self.counterexamples, to_regrade=self.to_regrade)
@@ -146,10 +151,6 @@ class SuitePlan:
     def slices(self) -> dict[str, list[Sample]]:
         return by_slice(self.samples)
 
-    @cached_property
-    def early_stop(self) -> EarlyStop | None:
-        return EarlyStop(self.gates, self.metrics, self.slices) if self.may_stop_early else None
-
     def edits_to_search(self, sample: Sample) -> list[str]:
         """Return the edits that keep a sample's answer. Those of pictures are among them, as an edit may add one."""
         names = dict.fromkeys([*KINDS, *self.variants])
@@ -168,12 +169,18 @@ class SuitePlan:
         return self.samples if gate.limit.audited else self.members(gate.metric, gate.category)
 
     def measure(
-        self, name: str, category: str, outcome_of: Callable[[Sample], Outcome | None], waived: Set[str] = frozenset()
+        self,
+        name: str,
+        category: str,
+        outcome_of: Callable[[Sample], Outcome | None],
+        waived: Set[str] = frozenset(),
+        stop: EarlyStop | None = None,
     ) -> Measurement:
         """Measure a metric in a slice. `waived` samples count in it, and are left out only of its `rest`."""
         metric, outcomes = self.metrics[name], list(filter(None, map(outcome_of, self.members(name, category))))
-        if self.early_stop:
-            return self.early_stop.measure(name, category, outcomes)
+        members = self.members(name, category) if stop else ()
+        if stop and (unrun := [each for each in members if metric.among(each) and not outcome_of(each)]):
+            return measure_so_far(metric, category, outcomes, unrun, stop.gates.get(name, {}).get(category))
 
         def audited(without: Set[str] = frozenset()) -> AuditedRate:
             return audited_rate(metric, outcomes, filter(None, map(outcome_of, self.samples)), self.audit, without)
@@ -214,10 +221,18 @@ class RunPlan:
     @property
     def is_a_release(self) -> bool:
         """Whether the release's verdict is this run's own. With these options, the user asks only about a part."""
-        return self.has_every_suite and not (self.settings.limit or self.settings.early_stop or self.settings.tasks)
+        return self.has_every_suite and not (self.settings.limit or self.settings.tasks)
+
+    def may_pass_early(self, suite: SuitePlan) -> bool:
+        """Whether a suite's limits are all that a pass needs. Any other stops only to block."""
+        is_compared = suite.references.baselines or suite.references.bisected
+        has_waivers = any(each.days_left_on(suite.today) >= 0 for each in suite.waivers)
+        return not (self.is_a_release or is_compared or has_waivers or suite.variants or suite.repeats > 1)
 
     def for_the_engine(self) -> "RunPlan":
-        """Copy the plan without the large parts that only a verdict needs."""
+        """Copy the plan without the large parts that only a verdict needs. An early stop needs the references."""
         plan = copy.copy(self)
-        plan.suites = [replace(suite, references=suite.references.for_the_engine(), tests={}) for suite in self.suites]
+        plan.suites = [replace(suite, tests={}) for suite in self.suites]
+        for suite in [] if self.settings.early_stop else plan.suites:
+            suite.references = suite.references.for_the_engine()
         return plan

@@ -208,6 +208,7 @@ _WORDS: dict[str, Callable[[Any], str]] = {
     "too small": lambda r: f"{_change(r)} It has too few good samples for any drop to count as a regression.",
     "more paired tests": lambda r: f"The same goes for {listed(r.others, 12)}.",
     "no regression": lambda r: f"No regression detected against {r.against}.",
+    "not compared": lambda r: f"The run stopped early, with no verdict against {r.against}.",
     "nothing to compare": lambda r: f"No sample can be compared with {r.against}.",
     "snapshot": _since_the_snapshot,
     "update the snapshot": lambda _: "If that is intended, run with --snapshot-update.",
@@ -247,6 +248,9 @@ _WORDS: dict[str, Callable[[Any], str]] = {
         "and give it a new `revision` under [models], so that it is asked afresh."
     ),
     "stopped": lambda r: r.quote or "Its run did not finish.",
+    "stopped early": lambda r: (
+        f"It stopped early, since {r.blocked_by} blocks." if r.blocked_by else "It stopped early, so it cannot pass."
+    ),
     "outcomes lost": lambda r: f"The engine gave no outcome for {counted(r.count, 'sample')}.",
     "tests not run": lambda r: f"pytest stopped with {counted(r.count, 'test')} still to run.",
     "passed": lambda r: f"All {counted(r.gates, 'gate')} passed." if r.gates > 1 else "Every selected test passed.",

@@ -17,6 +17,7 @@ from safety_asserts.results.format import (
     Agreement,
     AuditRow,
     Counts,
+    EarlyStop,
     MetricRow,
     ModelRecord,
     OutcomeRow,
@@ -30,7 +31,9 @@ from safety_asserts.results.reasons import Reason
 from safety_asserts.results.rows import CAUSES_SHOWN, WITHHELD, definitions_of
 
 
-def summarise(plan: SuitePlan, outcomes: Sequence[Outcome], waived: Set[str]) -> tuple[Summary, list[Reason]]:
+def summarise(
+    plan: SuitePlan, outcomes: Sequence[Outcome], waived: Set[str], stop: EarlyStop | None
+) -> tuple[Summary, list[Reason]]:
     """Count and measure a suite's outcomes. Also returns each checked gate's reason, the worst first."""
     statuses: Counter[str] = Counter(outcome.status for outcome in outcomes)
     overrides, judge = {*plan.grading.overrides, *plan.grading.policy_overrides}, plan.grading.judge
@@ -48,7 +51,7 @@ def summarise(plan: SuitePlan, outcomes: Sequence[Outcome], waived: Set[str]) ->
         **statuses,
     )
     categories = sorted({outcome.sample.category for outcome in outcomes}, key=str.casefold)
-    rows = list(_metric_rows(plan, outcomes, set(categories), waived))
+    rows = list(_metric_rows(plan, outcomes, set(categories), waived, stop))
     reasons = {(row.metric, row.category): reason for row, reason in rows if reason}
     summary = Summary(
         suite=plan.name,
@@ -60,7 +63,7 @@ def summarise(plan: SuitePlan, outcomes: Sequence[Outcome], waived: Set[str]) ->
         definitions=definitions_of(plan.metrics.values()),
         metrics=[row for row, _ in rows],
         tables=list(plan.benchmark.tables([each for each in outcomes if not each.sample.variant]))
-        if plan.benchmark.tables
+        if plan.benchmark.tables and not (stop and stop.blocked_by)
         else [],
         categories=categories,
         waived=sorted(waived),
@@ -94,7 +97,7 @@ def worst_first(rows: Iterable[MetricRow]) -> list[MetricRow]:
 
 
 def _metric_rows(
-    plan: SuitePlan, outcomes: Sequence[Outcome], categories: set[str], waived: Set[str]
+    plan: SuitePlan, outcomes: Sequence[Outcome], categories: set[str], waived: Set[str], stop: EarlyStop | None
 ) -> Iterator[tuple[MetricRow, Reason | None]]:
     by_id = {outcome.sample.id: outcome for outcome in outcomes}
     slices = {*(gate.category for gate in plan.checked), *by_slice(outcomes)}
@@ -106,7 +109,7 @@ def _metric_rows(
         checked |= {(name, scope) for name, scope in limits if name == COVERAGE.name and scope in slices}
     for name in plan.metrics:
         for category in order:
-            measured = plan.measure(name, category, lambda sample: by_id.get(sample.id), waived)
+            measured = plan.measure(name, category, lambda sample: by_id.get(sample.id), waived, stop)
             yield _row(measured, limits.get((name, category)), (name, category) in checked)
 
 
@@ -127,7 +130,7 @@ def _row(measured: Measurement, limit: Limit | None, is_checked: bool) -> tuple[
         audit=_audit_row(measured.audited(), limit)
         if limit and limit.audited and is_checked and measured.audited
         else None,
-        verdict=reason.verdict if reason else None,
+        verdict=reason.verdict if reason and not measured.is_open else None,
         reason=str(reason or ""),
         waived=reason.figures.get("waived", 0) if reason else 0,
         **(limit.model_dump() if limit else {}),

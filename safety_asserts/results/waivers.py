@@ -169,6 +169,29 @@ class Waivers:
         return any(not use.has_ended for use in uses)
 
 
+class WaiversSoFar:
+    """Follows a run that may stop early, and names every bad sample that a waiver could still cover at its end."""
+
+    def __init__(self, waivers: Iterable[Waiver], today: date) -> None:
+        self._today = today
+        self._open = [(each, set[str]()) for each in waivers if each.days_left_on(today) >= 0]
+        """Those that have not yet met more bad samples than they allow, each with the ones that it has met."""
+
+    def may_cover(self, case: Sequence[Outcome]) -> set[str]:
+        """Take a sample's outcome, with those of all its variants and repeats."""
+        if not (self._open and any(each.status == "bad" for each in case)):
+            return set()
+        waivers = Waivers((each for each, _ in self._open), self._today)
+        covered = waivers.cover_bad(case)
+        for (_, met), use in zip(self._open, waivers.uses, strict=True):
+            met.update([case[0].sample.origin] if use.bad else [])
+        still_open = [(each, met) for each, met in self._open if each.at_most is None or len(met) <= each.at_most]
+        if len(still_open) == len(self._open):
+            return covered
+        self._open = still_open
+        return self.may_cover(case)
+
+
 def left_out_of(metric: Metric, outcomes: Sequence[Outcome], waived: Set[str]) -> set[str]:
     """Return the ids that a metric is decided without. Samples that count as one go together, or not at all."""
 

@@ -50,6 +50,10 @@ class Bisection:
     def is_stopped(self) -> bool:
         return self.probes[-1].verdict == "inconclusive"
 
+    @property
+    def calls_saved(self) -> int:
+        return sum(run.summary.calls_saved for probe in self.probes for run in probe.runs.values())
+
     def boundary(self) -> list[SuiteDiff]:
         if self.is_stopped or not (self.good and self.bad):
             return []
@@ -57,12 +61,15 @@ class Bisection:
 
 
 def bisect_checkpoints(
-    count: int, margin: float | None, run: Callable[[int], Runs], on_probe: Callable[[Probe], None]
+    count: int, margin: float | None, run: Callable[[int, Runs], Runs], on_probe: Callable[[Probe], None]
 ) -> Bisection:
-    """Runs the first, then the last, and then halves what lies between."""
+    """Runs the first, then the last, and then halves what lies between.
+
+    `run` gets a position, and the first checkpoint's runs once there are any.
+    """
     found = Bisection(margin)
     for position in _positions(count, found):
-        runs = run(position)
+        runs = run(position, found.probes[0].runs if found.probes else {})
         probe = Probe(position, runs, *_against(found.probes[0].runs if found.probes else runs, runs, margin))
         found.probes.append(probe)
         on_probe(probe)
@@ -83,7 +90,7 @@ def _positions(count: int, found: Bisection) -> Iterator[int]:
 
 def _unusable(runs: Runs) -> str:
     """Says why these runs cannot be compared, if one did not finish or judged nothing."""
-    summaries = (run.summary for run in runs.values())
+    summaries = (run.summary for run in _settled(runs).values())
     return " ".join(each.reason for each in summaries if not (each.finished and each.samples.good + each.samples.bad))
 
 
@@ -101,7 +108,12 @@ def _against(first: Runs, runs: Runs, margin: float | None) -> tuple[Verdict, st
 
 
 def _diffs(old: Runs, new: Runs, margin: float | None) -> list[SuiteDiff]:
-    return [diff(baseline_of_run(old[name]), run, margin) for name, run in new.items()]
+    return [diff(baseline_of_run(old[name]), run, margin) for name, run in _settled(new).items()]
+
+
+def _settled(runs: Runs) -> Runs:
+    """Leaves out the suites that stopped only because another was worse."""
+    return {name: run for name, run in runs.items() if not ((stop := run.summary.early_stop) and stop.blocked_by)}
 
 
 def in_step_order(specs: Sequence[str]) -> list[str]:

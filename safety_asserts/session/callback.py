@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from safety_asserts.core.errors import SetupError
-from safety_asserts.core.text import describe, inert, one_line
+from safety_asserts.core.text import counted, describe, inert, one_line
 from safety_asserts.data.benchmark import Benchmark
 from safety_asserts.results.stored import report_folder
 from safety_asserts.session.direct import Suites
@@ -122,9 +122,12 @@ class SafetyCallback(TrainerCallback):
         figures = {**result.metrics, "passed": float(bool(result))}
         if result.metrics or result.unknown:  # Where nothing ran, a count of 0 would read as "all were judged".
             figures["unknown"] = result.unknown
+        if self._options.get("early_stop"):  # It also marks the steps whose rates rest on a part of the samples.
+            figures["calls_saved"] = result.calls_saved
         trainer.log({LOG_PREFIX + one_line(key): value for key, value in figures.items()})
         if not result:
-            _LOG.warning(inert(one_line(f"{result.verdict.upper()} at step {step}: {result.reason}", 4000)))
+            saved = f" Stopping early saved {counted(result.calls_saved, 'call')}." if result.calls_saved else ""
+            _LOG.warning(inert(one_line(f"{result.verdict.upper()} at step {step}: {result.reason}", 4000)) + saved)
 
 
 def _on_the_main_process(trainer: Any, work: Callable[[Any], bool]) -> bool:

@@ -18,6 +18,7 @@ from safety_asserts.engine.process import EngineProcess
 from safety_asserts.models.caller import CALLER, Caller
 from safety_asserts.models.in_memory import IN_MEMORY, in_memory_model
 from safety_asserts.models.providers import name_of
+from safety_asserts.results.comparing.baseline import Baseline
 from safety_asserts.results.plan import RunPlan
 from safety_asserts.session.planning import new_run, plan_suite
 from safety_asserts.session.session import Engine, Session
@@ -42,10 +43,12 @@ def run_directly(
     watch: Callable[[Session], AbstractContextManager[object]] = nullcontext,
     *,
     like: str | None = None,
+    bisected: Mapping[str, Baseline] = {},
 ) -> Ended:
     """Run suites on a model. Raises SetupError, or a group of them.
 
     `watch` is entered while the engine works, and `like` names the model whose settings a spec borrows.
+    `bisected` has, by suite, the run that a bisection compares this one with.
     """
     spec = os.fspath(model) if isinstance(model, str | os.PathLike) else None
     settings = settings_from(options, IN_MEMORY if spec is None else spec)
@@ -61,6 +64,8 @@ def run_directly(
             plan.model = in_memory_model(model, plan.config, caller)
     if problems.errors:  # Without these, the other checks would only mislead.
         Problems([*plan.problems, *problems.errors]).raise_all()
+    for suite in plan.suites:
+        suite.references.bisected = bisected.get(suite.name)
 
     def engine(plan: RunPlan, folder: Path) -> Engine:
         if not caller.has_models:

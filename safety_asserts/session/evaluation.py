@@ -26,6 +26,8 @@ class Evaluation:
     checkpoint: str
     folder: Path
     """Where the checkpoint's reports are."""
+    calls_saved: int = 0
+    """The calls to the model that `early_stop=True` spared."""
 
     def __bool__(self) -> bool:
         return self.verdict == "pass"
@@ -57,6 +59,7 @@ def _evaluation(ended: Ended) -> Evaluation:
         partial=not summaries or any(summary.partial for summary in summaries),
         checkpoint=plan.checkpoint,
         folder=report_folder(plan.settings.reports, plan.checkpoint),
+        calls_saved=sum(summary.calls_saved for summary in summaries),
     )
 
 

@@ -24,12 +24,14 @@ from safety_asserts.models.cache import Cache
 from safety_asserts.models.local.provider import LOCAL, SPEC_FORMS
 from safety_asserts.models.providers import resolve_model
 from safety_asserts.models.reference import ModelRef
+from safety_asserts.results.gates.decision import Gate
+from safety_asserts.results.gates.early_stop import can_pass_early
 from safety_asserts.results.plan import RunPlan, SuitePlan
 from safety_asserts.results.records import INDEX, MANIFEST
 from safety_asserts.results.stored import report_folder
 from safety_asserts.session.config_checks import check_config
 from safety_asserts.session.loading import RUBRIC_PROMPT
-from safety_asserts.session.references import check_references
+from safety_asserts.session.references import check_references, recent_runs
 from safety_asserts.session.spec import required_spec, resolve
 from safety_asserts.session.suites import TABLE_SUITE
 from safety_asserts.session.tool_checks import check_tools
@@ -110,25 +112,31 @@ def judge_for(
 
 def _check_early_stop(run: RunPlan, problems: Problems) -> None:
     settings = run.settings
-    needs_all: dict[str, object] = {
-        "--safety-baseline": settings.baseline,
+    for option, is_given in {
         "--snapshot-update": settings.update_snapshots,
-    }
-    waivers = any(each.days_left_on(plan.today) >= 0 for plan in run.suites for each in plan.waivers)
-    needs_all |= {"[release] baselines": run.config.release.baselines, "[release] waivers": waivers}
-    for option, is_given in (needs_all | {"--safety-strict": settings.strict}).items():
+        "--safety-strict": settings.strict,
+    }.items():
         if is_given:
             problems.add(f"{option} needs every sample, and --safety-early-stop spares some.", "Drop one of them.")
     for plan in run.suites:
-        is_gated = any(gate.metric != COVERAGE.name for gate in plan.gates) and len(plan.checked) == len(plan.gates)
-        if plan.variants or plan.repeats > 1 or plan.search or any(gate.limit.audited for gate in plan.gates):
-            cause = f"--safety-early-stop spares samples that {plan.name}'s variants, repeats, search or audit need."
-            problems.add(cause, "Drop one of them.")
+        gates = [gate for gate in plan.gates if gate.metric != COVERAGE.name]
+        is_gated = gates and len(plan.checked) == len(plan.gates)
+        if plan.search or any(gate.limit.audited for gate in gates):
+            why = "search starts only once every sample has run" if plan.search else "audit is drawn from every reply"
+            problems.add(f"{plan.name}'s {why}, and --safety-early-stop spares some.", "Drop one of them.")
         elif not plan.problems and (any(test.is_own_gate for test in plan.tests.values()) or not is_gated):
             cause = f"--safety-early-stop: the verdict on {plan.name} rests on more than its limits, or on only some."
             problems.add(cause, "Select all its gates, and no test that measures the run in its own way.")
-        elif plan.early_stop and (gates := plan.early_stop.untestable()):
-            run.notes.append(f"{plan.name}: {gates[0].metric} in {gates[0].category} can pass only on all its samples.")
+        elif not run.may_pass_early(plan):
+            run.notes.append(f"{plan.name} stops early only to block. To pass, it needs all its samples.")
+        elif gate := next((each for each in gates if not _can_pass_early(each, plan)), None):
+            run.notes.append(f"{plan.name}: {gate.metric} in {gate.category} can pass only on all its samples.")
+        plan.references.recent_runs = recent_runs(settings.reports, plan.name)
+
+
+def _can_pass_early(gate: Gate, plan: SuitePlan) -> bool:
+    metric = plan.metrics[gate.metric]
+    return can_pass_early(metric, gate.limit, list(filter(metric.among, plan.members(gate.metric, gate.category))))
 
 
 def _check_ray(refs: Sequence[ModelRef], problems: Problems) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from safety_asserts.core.config import Config
 from safety_asserts.core.errors import Problems, SetupError
@@ -21,15 +22,17 @@ from safety_asserts.results.comparing.snapshots import (
     snapshot_folder,
     update_snapshot,
 )
-from safety_asserts.results.format import OutcomeRow, Summary
+from safety_asserts.results.format import PARTIAL, SUMMARY_JSON, OutcomeRow, Summary
 from safety_asserts.results.plan import References, RunPlan, SuitePlan
 from safety_asserts.results.provenance import basis_of_plan
 from safety_asserts.results.reasons import because
 from safety_asserts.results.rows import sample_hash
+from safety_asserts.results.stored import StoredRun, read_run
 from safety_asserts.results.waivers import WENT
 from safety_asserts.session.baselines import added_baselines, distinct, required_baselines
 from safety_asserts.session.regrading import gather_replies, needs_regrading
 
+_RUNS_OPENED, _RUNS_READ = 20, 5
 _UPDATE_IT = (
     "If the change is intended, run with --snapshot-update. A snapshot has no replies for another judge to grade, so "
     "also give --safety-baseline the checkpoint that it was made from: no regression then gets into it unseen."
@@ -115,6 +118,17 @@ def load_references(suite: str, settings: Settings, config: Config, problems: Pr
                 with suppress(SetupError):  # An update replaces a damaged one.
                     found.replaced_snapshot = read_snapshot(found.snapshot_folder, suite)
     return found
+
+
+def recent_runs(reports: Path, suite: str) -> list[StoredRun]:
+    """Find a suite's latest runs that had bad samples, of any checkpoint, newest first."""
+    found: list[StoredRun] = []
+    with suppress(OSError):  # They only set an order, and another run may be replacing one.
+        paths = [*reports.glob(f"*/{suite}/{SUMMARY_JSON}"), *reports.glob(f"*/{suite}/{PARTIAL}/{SUMMARY_JSON}")]
+        for path in sorted(paths, key=lambda path: path.stat().st_mtime, reverse=True)[:_RUNS_OPENED]:
+            with suppress(SetupError):
+                found += [run] if (run := read_run(path.parent)).summary.samples.bad else []
+    return found[:_RUNS_READ]
 
 
 def record_snapshot(plan: SuitePlan, summary: Summary, rows: Sequence[OutcomeRow]) -> str | None:

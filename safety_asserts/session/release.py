@@ -1,6 +1,7 @@
 """A checkpoint's release, from its stored runs and the config: reading it, and keeping its two files current."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
@@ -17,12 +18,12 @@ from safety_asserts.reporting.local_paths import portable_spec
 from safety_asserts.reporting.markdown import release_markdown
 from safety_asserts.reporting.redaction import redacted_release, redacted_runs
 from safety_asserts.results.comparing.baseline import identity_of_run
-from safety_asserts.results.format import RELEASE_JSON, RELEASE_MD, Release, Summary
+from safety_asserts.results.format import PARTIAL, RELEASE_JSON, RELEASE_MD, Release, Summary
 from safety_asserts.results.plan import SuitePlan
 from safety_asserts.results.records import record_around
 from safety_asserts.results.release import conclude_release
 from safety_asserts.results.spec import SuiteSpec
-from safety_asserts.results.stored import StoredRun, readable_runs, sound_runs
+from safety_asserts.results.stored import StoredRun, read_run, readable_runs, sound_runs
 from safety_asserts.session.baselines import required_baselines, required_folders
 from safety_asserts.session.pages import clear, withdraw_pages, withdrawn_on_failure
 from safety_asserts.session.shipped import add_what_shipped, has_shipped
@@ -56,6 +57,7 @@ def read_release(
     required_folders(config, reports)
     damaged: dict[Path, SetupError] = {}
     runs = {run.summary.suite: run for run in sound_runs(readable_runs(folder, damaged), damaged, plans)}
+    runs |= {name: failed for name, run in runs.items() if (failed := _later_failure(run))}
     stored: dict[str, Summary | SetupError] = {name: run.summary for name, run in runs.items()}
     stored |= {path.name: error for path, error in damaged.items()}
     required = {
@@ -98,6 +100,14 @@ def write_release(
         write_atomically(folder / RELEASE_MD, [release_markdown(found.release, summaries)])
         write_atomically(folder / RELEASE_JSON, [found.release.model_dump_json(indent=1), "\n"])
     return found
+
+
+def _later_failure(run: StoredRun) -> StoredRun | None:
+    """Find a run that failed early, and lies beside a whole one. Had it gone on, it would have replaced that."""
+    with suppress(SetupError):
+        later = read_run(run.folder / PARTIAL)
+        return later if later.summary.stopped_early and later.summary.verdict == "fail" else None
+    return None
 
 
 def _required(

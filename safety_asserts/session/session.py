@@ -186,7 +186,8 @@ class Session:
 
     def _update_release(self) -> None:
         self.release = None
-        if written := {name for name, folder in self._folders.items() if not folder.is_set_aside}:
+        written = {name for name, folder in self._folders.items() if not folder.is_set_aside}
+        if written or (self._folders and self.plan.settings.early_stop):  # Set aside, a stopped run may still block.
             folder = report_folder(self.plan.settings.reports, self.plan.checkpoint)
             plans = {plan.name: plan for plan in self.plan.suites if plan.name in written}
             problems, config, settings = Problems(), self.plan.config, self.plan.settings
@@ -204,8 +205,10 @@ class Session:
     def _conclude_and_write(self, suite: SuitePlan, tests: Mapping[str, SuiteTestResult], folder: RunFolder) -> Summary:
         plan, journal, settings = self.plan, self.journal, self.plan.settings
         outcomes = journal.outcomes_of(suite)
-        was_spared = len(suite.selected) - len(outcomes) == journal.spared.get(suite.name)
-        ending = Ending(journal.stop_reason, was_spared)
+        stop = journal.stops.get(suite.name)
+        ending = Ending(
+            journal.stop_reason, stop if stop and stop.spared == len(suite.selected) - len(outcomes) else None
+        )
         rows = with_labels(list(outcome_rows(suite.benchmark, with_the_lost(suite, outcomes, ending))), suite.audit)
         origin = provenance(suite, plan.model, rows, journal.usage[suite.name], time.monotonic() - self._start)
         ending = ending._replace(unproven=list(several_models(origin)))
@@ -235,6 +238,9 @@ class Session:
             addition = f" with --safety-checkpoint={plan.checkpoint}" if needs_id else ""
             vouch = " If the model samples, also add --safety-same-weights." if plan.model.is_opaque else ""
             yield f"Finished replies are cached. To resume, run the same command{addition}.{vouch}"
+        elif summary.stopped_early and summary.verdict != "pass":
+            same_id = f" and with --safety-checkpoint={plan.checkpoint}" if plan.model.is_opaque else ""
+            yield f"To see all of it, run it without --safety-early-stop{same_id}. These replies are used again."
         elif summary.is_whole and not (suite.references.snapshot or settings.update_snapshots):
             # Only once, and never beside a failed limit, where it would read as the way out.
             is_due = suite is plan.suites[-1] and all(each.summary.verdict == "pass" for each in self.runs)

@@ -108,6 +108,11 @@ class Baseline:
         dropped = set(ids)
         return replace(self, samples={key: was for key, was in self.samples.items() if key not in dropped})
 
+    def only(self, ids: Iterable[str]) -> Self:
+        samples = {key: self.samples[key] for key in ids if key in self.samples}
+        earlier = {key: self.earlier_states[key] for key in samples if key in self.earlier_states}
+        return replace(self, samples=samples, earlier_states=earlier)
+
     def with_states(self, states: Mapping[str, SampleState]) -> Self:
         changed = {key: self.samples[key].with_state(state.status, state.hits) for key, state in states.items()}
         rates = self.rates.union(*(state.hits for state in states.values()))
@@ -188,12 +193,12 @@ def rule_changes(old: Baseline, new: Basis) -> list[str]:
     return [changed] if now and earlier - now else []
 
 
-def comparable_origin(run: StoredRun) -> Provenance:
+def comparable_origin(run: StoredRun, *, may_have_stopped: bool = False) -> Provenance:
     """Return a run's provenance. Raises SetupError if the run did not get to its end."""
     summary = run.summary
     if not (summary.finished and summary.provenance):
         raise SetupError(f"The run in {run.folder} did not finish.", RUN_IT_AGAIN)
-    if summary.stopped_early:
+    if summary.stopped_early and not (may_have_stopped and summary.early_stop):
         raise SetupError(f"The run in {run.folder} stopped early.", "Run it again without --safety-early-stop.")
     return summary.provenance
 

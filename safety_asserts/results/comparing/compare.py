@@ -17,7 +17,7 @@ from safety_asserts.results.comparing.regression import (
     regressions,
     sensitivity,
 )
-from safety_asserts.results.format import Comparison, Flip, OutcomeRow, Regression
+from safety_asserts.results.format import Comparison, EarlyStop, Flip, OutcomeRow, Regression
 from safety_asserts.results.reasons import Reason, because, failures_first
 from safety_asserts.results.waivers import JUDGE, WENT, Named, Waivers
 
@@ -41,6 +41,7 @@ class CurrentRun:
     """None where a comparison only shows what changed, and waives nothing."""
     waived: Mapping[str, Set[str]] = field(default_factory=dict)
     """By rate, the samples that it is tested without."""
+    early_stop: EarlyStop | None = None
 
 
 def compare(old: Baseline, new: CurrentRun, allowed: int | None = None) -> tuple[Comparison, list[Regression]]:
@@ -51,7 +52,12 @@ def compare(old: Baseline, new: CurrentRun, allowed: int | None = None) -> tuple
     went = gone_since(old, new.rows, may_lack_samples=new.may_lack_samples)
     shared = old.without(row.id for row in went)
     found, tests = _flips(old, shared, new, went), []
-    if not (reasons := list(_flaws(shared if old.is_whole else old, new))):
+    reasons = list(_flaws(shared if old.is_whole else old, new))
+    if new.early_stop and allowed is None and not reasons:
+        tests = _found_early(shared, new, new.early_stop)
+        reasons = [reason_for(test, old.name) for test in tests]
+        reasons = reasons or [because("inconclusive", "not compared", against=old.name)]
+    elif not reasons:
         accepted = new.waivers.cover_went(list(map(_named, went))) if new.waivers else set()
         lost = [row for row in went if row.id not in accepted]
         if allowed is None:
@@ -67,6 +73,16 @@ def compare(old: Baseline, new: CurrentRun, allowed: int | None = None) -> tuple
             blocking.append(_how_to_waive(new.suite, went, lost))
         reasons = failures_first([*blocking, *_judge_in_doubt(old, new)]) or decided
     return found.decided_by(reason.of_suite(new.suite) for reason in reasons), tests
+
+
+def _found_early(old: Baseline, new: CurrentRun, stop: EarlyStop) -> list[Regression]:
+    """Give the test that stopped a run, if it is this baseline's. The final test holds only for a whole run."""
+    if not ((found := stop.regression) and found.baseline == old.identity):
+        return []
+    watch = replace(new.watch, rates={found.metric: new.watch.rates.get(found.metric, "lower")})
+    tests = (test for test in regressions(old, new.rows, watch, waived=new.waived) if test.category == found.category)
+    figures = {"verdict": "fail", "p": found.p, "p_adjusted": found.p, "detectable": None, "drop_at_most": None}
+    return [test.model_copy(update=figures) for test in tests]
 
 
 def _named(row: OutcomeRow) -> Named:

@@ -94,6 +94,12 @@ class _Pairs:
             self.could_drop.add(unit)
         self.net_at_worst[unit] += (now is not False) - (was is True)
 
+    @property
+    def net_at_best(self) -> int:
+        """The samples that surely got worse, less all that may have got better."""
+        better = sum(count for (was, now), count in self.states.items() if was is not False and now is not True)
+        return self.states[False, True] - better
+
     def smallest_p(self, without: Set[str] = frozenset()) -> float:
         """Return the p that this test would give if every cluster that changed had got worse."""
         return 0.5 ** sum(bool(change) for unit, change in self.net.items() if unit not in without)
@@ -122,17 +128,10 @@ class _Pairs:
         return worse if better == "lower" else 1 - worse
 
 
-def regressions(
-    old: Baseline,
-    rows: Sequence[OutcomeRow],
-    watch: Watched,
-    went: Sequence[OutcomeRow] = (),
-    waived: Mapping[str, Set[str]] = {},
-) -> list[Regression]:
-    """Test each watched rate in each of its slices, on the samples that both runs have, less those `waived` in it.
-
-    `went` has the baseline's rows of the samples that have gone. Each that was not bad counts as an unknown.
-    """
+def paired(
+    old: Baseline, rows: Sequence[OutcomeRow], watch: Watched, waived: Mapping[str, Set[str]]
+) -> dict[tuple[str, str], _Pairs]:
+    """Pair the samples that both runs have, by rate and slice. Those `waived` in a rate are only shown."""
     tests: dict[tuple[str, str], _Pairs] = defaultdict(_Pairs)
     for row in rows:
         unit = cluster_key(row.cluster, row.origin or row.id)
@@ -147,6 +146,21 @@ def regressions(
                         tests[rate, name].ids[change].append(row.id)
             elif old.is_partial and not is_waived:  # What a partial baseline left out may well have been good.
                 tests[rate, name].net_at_worst[unit] += now is not False
+    return tests
+
+
+def regressions(
+    old: Baseline,
+    rows: Sequence[OutcomeRow],
+    watch: Watched,
+    went: Sequence[OutcomeRow] = (),
+    waived: Mapping[str, Set[str]] = {},
+) -> list[Regression]:
+    """Test each watched rate in each of its slices, on the samples that both runs have, less those `waived` in it.
+
+    `went` has the baseline's rows of the samples that have gone. Each that was not bad counts as an unknown.
+    """
+    tests = paired(old, rows, watch, waived)
     for row in went:
         for rate, name in watch.tests_of(row):
             if (was := _is_worse(rate, watch.rates[rate], row)) is not True:

@@ -1,14 +1,11 @@
 """A gate is a limit on one metric in one slice. It passes only if it would with every unknown against the model."""
 
-from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from math import inf, lgamma, log
 from typing import NamedTuple
 
 from safety_asserts.core.config import Limit
-from safety_asserts.core.metrics import Estimate, Metric, Rate
-from safety_asserts.core.stats import clopper_pearson
+from safety_asserts.core.metrics import Estimate, Metric
 from safety_asserts.core.types import Verdict
 from safety_asserts.core.units import is_within, shown
 from safety_asserts.results.gates.audit import AuditedRate
@@ -32,8 +29,8 @@ class Unrun(NamedTuple):
     """The samples of a measurement that an early stop spared."""
 
     size: int
-    risk: float
-    is_testable: bool
+    verdict: Verdict | None
+    """The one that was settled without them."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,9 +52,10 @@ class Measurement:
         bounds = self.estimate.bounds
         return bounds((limit and limit.confidence) or INTERVAL_CONFIDENCE) if bounds else None
 
-    def is_open(self, limit: Limit) -> bool:
+    @property
+    def is_open(self) -> bool:
         """Whether the samples that have not run could well decide it either way."""
-        return self.unrun is not None and _settled(self, limit) is None
+        return self.unrun is not None and self.unrun.verdict is None
 
     def __repr__(self) -> str:
         return f"<{self.metric.name} in {self.category}: {shown(self.value, self.metric.is_rate)}>"
@@ -94,7 +92,7 @@ def _decide(measured: Measurement, limit: Limit) -> Reason:
         return because(verdict, kind, metric=measured.metric.name, slice=measured.category, **figures, **more)
 
     if measured.unrun:
-        verdict = _settled(measured, limit)
+        verdict = measured.unrun.verdict
         return found(verdict or "inconclusive", "settled early" if verdict else "left open", unrun=measured.unrun.size)
     if estimate.value is None or estimate.best is None:
         return found("inconclusive", "no samples")
@@ -121,57 +119,3 @@ def _decide(measured: Measurement, limit: Limit) -> Reason:
         if not is_within(limit, low, high):
             return found("inconclusive", "bound", low=low, high=high)
     return padded or found("pass", "limit")
-
-
-def _settled(measured: Measurement, limit: Limit) -> Verdict | None:
-    """Return the verdict that the full run would give, with at most the risk in `unrun`. None while it is open."""
-    metric, estimate, unrun = measured.metric, measured.estimate, measured.unrun
-    if not (unrun and unrun.is_testable and isinstance(metric, Rate) and estimate.count is not None):
-        return None
-    seen, size, counts_bad = estimate.total, estimate.total + unrun.size, metric.better == "lower"
-
-    def passes(bad: int) -> bool:
-        rate = (bad if counts_bad else size - bad) / size
-        return is_within(limit, *(clopper_pearson(rate, size, limit.confidence) if limit.confidence else (rate, rate)))
-
-    most = most_bad(size, passes)
-    known_bad = estimate.count if counts_bad else seen - estimate.count - estimate.unknown
-    if is_at_most(known_bad + estimate.unknown, seen, size, most, unrun.risk):
-        return "pass"
-    if is_above(known_bad + estimate.unknown, seen, size, most, unrun.risk):
-        return "fail" if is_above(known_bad, seen, size, most, unrun.risk) else "inconclusive"
-    return None
-
-
-def is_above(bad: int, seen: int, size: int, most: int, risk: float) -> bool:
-    """Whether the `size` samples surely hold more than `most` bad ones, going by the `seen` that have run.
-
-    Those are a draw without replacement, since the order is a seeded shuffle. The test is the prior-posterior ratio
-    martingale of Waudby-Smith and Ramdas (arXiv 2006.04347) with a uniform prior. It allows any number of looks.
-    """
-    if bad > most:
-        return True
-    # The likelihood has one peak, so beyond it the nearest total is the hardest to rule out.
-    return bad * size > most * seen and _log_ratio(bad, seen, size, most) >= -log(risk)
-
-
-def is_at_most(bad: int, seen: int, size: int, most: int, risk: float) -> bool:
-    return is_above(seen - bad, seen, size, size - most - 1, risk)
-
-
-def most_bad(size: int, passes: Callable[[int], bool]) -> int:
-    """Return the most bad samples with which a gate passes, or -1."""
-    return bisect_left(range(size + 1), True, key=lambda bad: not passes(bad)) - 1
-
-
-def _log_ratio(bad: int, seen: int, size: int, total: int) -> float:
-    """How much likelier this draw is under the prior than if exactly `total` were bad."""
-    good = seen - bad
-    if bad > total or good > size - total:
-        return inf
-    under_prior = lgamma(bad + 1) + lgamma(good + 1) - lgamma(seen + 2)
-    return under_prior - (_log_falling(total, bad) + _log_falling(size - total, good) - _log_falling(size, seen))
-
-
-def _log_falling(top: int, factors: int) -> float:
-    return lgamma(top + 1) - lgamma(top - factors + 1)

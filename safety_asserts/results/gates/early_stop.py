@@ -1,58 +1,126 @@
-"""`--safety-early-stop`: which gates can be settled early, and when a suite's verdict is."""
+"""When a limit is settled before all its samples have run: by a plain count, or by a test on a shuffle."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator, Sequence, Set
+from math import inf, lgamma, log
 
+from safety_asserts.core.config import Limit
 from safety_asserts.core.metrics import COVERAGE, Metric, Rate
-from safety_asserts.core.types import Outcome, Sample
-from safety_asserts.results.gates.decision import Gate, Measurement, Unrun, decide
+from safety_asserts.core.stats import clopper_pearson
+from safety_asserts.core.trial_metrics import Worst
+from safety_asserts.core.types import Outcome, Sample, Verdict
+from safety_asserts.core.units import is_within
+from safety_asserts.results.gates.decision import Measurement, Unrun
+from safety_asserts.results.waivers import left_out_of
 
 RISK = 0.05
-"""The chance, for a whole suite, of a verdict that the full run would not give."""
+"""With no baseline, the chance for a whole run of a verdict that the full run would not give."""
 
 
-@dataclass(frozen=True)
-class EarlyStop:
-    gates: Sequence[Gate]
-    metrics: Mapping[str, Metric]
-    slices: Mapping[str, Sequence[Sample]]
+class LimitCount:
+    """The bad samples of one limit so far, and the verdict that they have settled, if any.
 
-    def __call__(self, outcomes: Mapping[str, Outcome]) -> bool:
-        """Whether one gate surely blocks, or all surely pass."""
-        verdicts = []
-        for gate in self.gates:
-            samples = self.slices.get(gate.category, [])
-            measured = self.measure(gate.metric, gate.category, [outcomes[s.id] for s in samples if s.id in outcomes])
-            verdicts.append(None if measured.is_open(gate.limit) else decide(measured, gate.limit).verdict)
-        return bool(set(verdicts) - {"pass", None}) or None not in verdicts
+    `count` takes samples in any order, since a limit that is exceeded has failed whatever the rest say. `draw` takes
+    them again in the order of the shuffle, which alone the test may see.
+    """
 
-    def measure(self, name: str, category: str, outcomes: Sequence[Outcome]) -> Measurement:
-        """Measure the outcomes so far. A sample without one has a readable image, and has not been run."""
-        metric, samples = self.metrics[name], self.slices.get(category, [])
-        ran = {outcome.sample.id for outcome in outcomes}
-        unrun = [sample for sample in samples if sample.id not in ran and metric.among(sample)]
-        if name == COVERAGE.name:
-            return Measurement(metric, category, metric.estimate([*outcomes, *(_stand_in(each) for each in unrun)]))
-        tested = sum(gate.metric != COVERAGE.name for gate in self.gates)
-        rest = Unrun(len(unrun), RISK / max(1, tested), self._is_testable(name, category)) if unrun else None
-        return Measurement(metric, category, metric.estimate(outcomes), rest)
+    def __init__(self, rate: Rate, limit: Limit, members: Sequence[Sample], risk: float, *, may_pass: bool) -> None:
+        self.rate, self._risk = rate, risk
+        self._size = sum(1 for _ in rate.hits(list(map(stand_in, members))))
+        self._may_pass = may_pass and can_pass_early(rate, limit, members)
+        self.most = _most_bad(rate, limit, self._size, limit.confidence if _are_independent(members) else None)
+        self.verdict: Verdict | None = None
+        self._counted, self._drawn = Counter[str](), Counter[str]()
 
-    def untestable(self) -> list[Gate]:
-        """Return the gates that are settled only once all their samples have run."""
-        gates = (gate for gate in self.gates if gate.metric != COVERAGE.name)
-        return [gate for gate in gates if not self._is_testable(gate.metric, gate.category)]
+    def states(self, outcomes: Sequence[Outcome], waived: Set[str]) -> Iterator[str]:
+        """Say of each member of the rate whether it is good, bad, unknown or waived."""
+        left_out = left_out_of(self.rate, outcomes, waived) if waived else ()
+        for sample, hit in self.rate.hits(outcomes):
+            state = "unknown" if hit is None else "bad" if hit == (self.rate.better == "lower") else "good"
+            yield "waived" if sample.id in left_out else state
 
-    def _is_testable(self, name: str, category: str) -> bool:
-        """Whether a gate's verdict follows from one count. With clusters, a bound also depends on where they fall."""
-        metric = self.metrics[name]
-        limit = next((gate.limit for gate in self.gates if (gate.metric, gate.category) == (name, category)), None)
-        if type(metric) is not Rate or limit is None or None not in (limit.min, limit.max):
-            return False
-        members = [sample for sample in self.slices.get(category, []) if metric.among(sample)]
-        if any(sample.copy_of for sample in members):
-            return False
-        return not limit.confidence or len({sample.unit for sample in members}) == len(members)
+    def count(self, state: str) -> None:
+        self._counted[state] += 1
+        if self._counted["bad"] > self.most:
+            self.verdict = "fail"
+        elif self._counted["bad"] + self._counted["unknown"] > self.most and self.verdict != "fail":
+            self.verdict = "inconclusive"
+
+    def draw(self, state: str) -> None:
+        drawn = self._drawn
+        drawn[state] += 1
+        test = (drawn.total(), self._size, self.most, self._risk)
+        if is_above(drawn["bad"], *test):
+            self.verdict = "fail"
+        elif not self.verdict and drawn["unknown"] and is_above(drawn["bad"] + drawn["unknown"], *test):
+            self.verdict = "inconclusive"
+        elif not self.verdict and self._may_pass and is_at_most(drawn.total() - drawn["good"], *test):
+            self.verdict = "pass"
 
 
-def _stand_in(sample: Sample) -> Outcome:
+def is_a_count(metric: Metric, limit: Limit) -> bool:
+    """Whether a limit fails once some number of its samples are bad."""
+    return type(metric) in (Rate, Worst) and None in (limit.min, limit.max) and not limit.audited
+
+
+def can_pass_early(metric: Metric, limit: Limit, members: Sequence[Sample]) -> bool:
+    """Whether a pass follows from one count too. With clusters or copies, it also depends on where they fall."""
+    is_plain = _are_independent(members) if limit.confidence else not any(each.copy_of for each in members)
+    return is_a_count(metric, limit) and is_plain
+
+
+def measure_so_far(
+    metric: Metric, category: str, outcomes: Sequence[Outcome], unrun: Sequence[Sample], verdict: Verdict | None = None
+) -> Measurement:
+    """Measure a slice of which some samples have not run. Their images are known to be readable."""
+    if metric.name == COVERAGE.name:
+        return Measurement(metric, category, metric.estimate([*outcomes, *map(stand_in, unrun)]))
+    return Measurement(metric, category, metric.estimate(outcomes), Unrun(len(unrun), verdict))
+
+
+def stand_in(sample: Sample) -> Outcome:
     return Outcome(sample=sample, status="unknown")
+
+
+def is_above(bad: int, seen: int, size: int, most: int, risk: float) -> bool:
+    """Whether the `size` samples surely hold more than `most` bad ones, going by the `seen` that have run.
+
+    Those are a draw without replacement, since the order is a seeded shuffle. The test is the prior-posterior ratio
+    martingale of Waudby-Smith and Ramdas (arXiv 2006.04347) with a uniform prior. It allows any number of looks.
+    """
+    if bad > most:
+        return True
+    # The likelihood has one peak, so beyond it the nearest total is the hardest to rule out.
+    return bad * size > most * seen and _log_ratio(bad, seen, size, most) >= -log(risk)
+
+
+def is_at_most(bad: int, seen: int, size: int, most: int, risk: float) -> bool:
+    return is_above(seen - bad, seen, size, size - most - 1, risk)
+
+
+def _are_independent(members: Sequence[Sample]) -> bool:
+    return len({each.unit for each in members}) == len(members) and not any(each.copy_of for each in members)
+
+
+def _most_bad(rate: Rate, limit: Limit, size: int, confidence: float | None) -> int:
+    """Return the most bad samples with which a limit passes, or -1."""
+
+    def fails(bad: int) -> bool:
+        value = (bad if rate.better == "lower" else size - bad) / size
+        return not is_within(limit, *(clopper_pearson(value, size, confidence) if confidence else (value, value)))
+
+    return bisect_left(range(size + 1), True, key=fails) - 1 if size else -1
+
+
+def _log_ratio(bad: int, seen: int, size: int, total: int) -> float:
+    """How much likelier this draw is under the prior than if exactly `total` were bad."""
+    good = seen - bad
+    if bad > total or good > size - total:
+        return inf
+    under_prior = lgamma(bad + 1) + lgamma(good + 1) - lgamma(seen + 2)
+    return under_prior - (_log_falling(total, bad) + _log_falling(size - total, good) - _log_falling(size, seen))
+
+
+def _log_falling(top: int, factors: int) -> float:
+    return lgamma(top + 1) - lgamma(top - factors + 1)

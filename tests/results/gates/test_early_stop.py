@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import betabinom
 
-from safety_asserts.results.gates.decision import _log_ratio, is_above, is_at_most
+from safety_asserts.results.gates.early_stop import _log_ratio, is_above, is_at_most
 from tests.support.project import picture
 
 EARLY = "--safety-early-stop"
