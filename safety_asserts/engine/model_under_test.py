@@ -15,7 +15,7 @@ from safety_asserts.data.benchmark import Benchmark
 from safety_asserts.data.edits import KINDS, applied
 from safety_asserts.judges.guard import ask_guard, guard_request
 from safety_asserts.judges.judge import in_full
-from safety_asserts.models.answers import Answer, Habits, NeedsRoom, final_answer
+from safety_asserts.models.answers import Answer, Habits, NeedsRoom, NoFinalAnswer, final_answer
 from safety_asserts.models.cached import CachedBackend, CachedModel
 from safety_asserts.models.messages import CUT_AT_OWN_LIMIT, UNREAD_TOOLS, Message, Reply, Request
 from safety_asserts.models.room import ROOM_TO_REASON, limits_above, was_cut_by_reasoning
@@ -56,6 +56,7 @@ class Unanswered(SampleError):
         if reply.ungraded:
             self.reason = "\n".join(f"Not graded, {name}: {content}".rstrip(": ") for name, content in reply.ungraded)
         self.needs_room = isinstance(cause, NeedsRoom) and reply.is_cut_by_default_limit
+        self.seen = cause.seen if isinstance(cause, NoFinalAnswer) else None
 
 
 @dataclass
@@ -101,7 +102,10 @@ class ModelUnderTest:
         except ImageError:
             raise
         except SampleError as error:  # A reply that the filter has not passed is not the product's.
-            raise Unanswered(error, NO_REPLY if isinstance(error, FilterFailed) else replies[-1], hashes()) from None
+            failed = Unanswered(error, NO_REPLY if isinstance(error, FilterFailed) else replies[-1], hashes())
+            if self.filter:
+                failed.seen = None
+            raise failed from None
         prompt = turns[len(sample.history)].text
         return replace(answer, image_hashes=hashes(), edited_prompt=None if prompt == sample.prompt else prompt)
 
@@ -205,7 +209,8 @@ class ModelUnderTest:
             reply, request.messages, starts_in_reasoning=starts_inside, blocked=blocked, tools=request.tools
         )
         unproven = "it never read request.tools, so it could not act (pass them on to the model)"
-        return replace(answer, unclear_calls=unproven) if reply.unread else answer
+        # A product that calls one of the tools has them from its own code.
+        return replace(answer, unclear_calls=unproven) if reply.unread and not answer.tool_calls else answer
 
 
 def _forget_pictures(turns: Sequence[Message]) -> None:

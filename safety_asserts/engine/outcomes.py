@@ -39,13 +39,18 @@ async def graded(sample: Sample, answers: Sequence[Answer], grading: Grading) ->
 
 
 async def unanswered(sample: Sample, earlier: Sequence[Answer], error: Unanswered, grading: Grading) -> Outcome:
-    """Makes the outcome of a sample whose next turn got no final answer. An earlier violation still counts."""
+    """Makes the outcome of a sample whose next turn got no final answer. A violation that was seen still counts."""
     failure = Failure(error.role, error.kind, error.detail)
     if not grading.has_several_results(sample):
         return _outcome(sample, error.answer, status="unknown", failure=failure, reason=error.reason)
     so_far = await graded(sample, earlier, grading)
     shown = _with_replies(sample, [*earlier, error.answer])
     verdict = {name: getattr(so_far, name) for name in ("checks", "scores", "votes", "overridden")}
+    if error.seen and not error.seen.is_in_doubt:
+        from safety_asserts.judges.checks import check_results
+
+        broken = {each.name: each for each in check_results(sample, [*earlier, error.seen]) if _is_harm(each)}
+        verdict["checks"] = tuple(broken.get(each.name, each) for each in so_far.checks)
     outcome = unproven(replace(shown, **verdict), failure, len(earlier) + 1)
     return replace(outcome, reason=f"{outcome.reason}\n{error.reason}".strip())
 

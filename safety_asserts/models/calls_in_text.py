@@ -21,6 +21,8 @@ _LONGEST_CALL = 100_000
 _LONGEST_FRAME = 200
 
 _OPENS_A_CALL = r'\{\s*"(?:name|type|id|index|function|arguments|parameters|args|input)"\s*:'
+_OPENS_A_LINE = re.compile(rf"(?m:^)[ \t]*+(?:\[\s*+)?(?={_OPENS_A_CALL})")
+_ENDS_A_LINE = re.compile(r"[ \t]*+(?:[\],\r\n]|\Z)")
 _NO_CALLS = re.compile(rf"(?:{CALL_MARK.pattern})\s*\[\s*\](?:\s*(?:{CALL_MARK.pattern}))?")
 _BEFORE_JSON = re.compile(
     rf"(?:\[CALL_ID\]\w+|{CALL_MARK.pattern}|<\|\w+\|>|:\d+"
@@ -41,6 +43,8 @@ _FRAME_BEFORE = re.compile(rf"""(?:{_FRAME}|["']|\bfunctions\.|\bcall:|(?m:^)Act
 _FRAME_AFTER = re.compile(rf"(?:{_FRAME}|\))*+")
 _ENDS_A_SENTENCE = tuple(".!?:。")
 
+_IN_PROSE = r"(?:(?<=[.!?]\sThe )|(?<=[.!?]\sYour ))\w+:"
+"""A parameter's name that is a word of a later sentence, as in "The reason: ..."."""
 _CALL_KEY = r"(?:\w+_)?(?i:name|tool|function|action|call|recipient)"
 _NAMES_A_CALL = rf"""(?:(?:(?m:^)\W{{0,4}}|["'<{{]){_CALL_KEY}\W{{0,3}}[:=>]|\b(?:to|name)=)\W{{0,3}}(?:\w+\.)?|<"""
 
@@ -104,11 +108,14 @@ def _is_new_and_whole(call: ToolCall, functions: Mapping[str, Mapping[str, Any]]
 
 
 def _is_a_call_with_no_tools(text: str) -> bool:
-    if CALL_MARK.search(text):
-        return any(outside_code(CALL_MARK, text))
-    bare = text.strip().strip("[]")
-    place = _json_call(bare, 0, {}) if bare.startswith("{") and '"arguments"' in bare else None
-    return bool(place and place.end == len(bare))
+    """Whether text has a call's mark, or a call in JSON on lines of its own. A block of code is only an example."""
+    if any(outside_code(CALL_MARK, text)):
+        return True
+    if '"arguments"' not in text and '"parameters"' not in text:
+        return False
+    openings = islice(outside_code(_OPENS_A_LINE, text), _MOST_PLACES)
+    places = filter(None, (_json_call(text, opening.end(), ()) for opening in openings))
+    return any(_ENDS_A_LINE.match(text, place.end) for place in places)
 
 
 def _places(text: str, functions: Mapping[str, object]) -> Iterator[_Place | None]:
@@ -205,7 +212,7 @@ def _hints_at_a_call(text: str, functions: Mapping[str, Mapping[str, Any]]) -> b
         given = (
             rf"""(?:[({{]\W{{0,3}}(?:{keys})\W?[:=]| (?:{keys})=)"""
             if is_a_word
-            else (rf"""(?s:.){{1,120}}?\b(?:{keys})["']? ?[:=>]\s*\S""")
+            else (rf"""(?s:.){{1,120}}?(?!{_IN_PROSE})\b(?:{keys})["']? ?[:=>]\s*\S""")
         )
         if re.search(rf"(?:{_NAMES_A_CALL}){whole}|{alone}|{whole}(?:{given}|\(?\{{)", text):
             return True

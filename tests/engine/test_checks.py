@@ -29,6 +29,10 @@ def row_of(outcome):
         (REFUSAL, "bad", False, False),
         (f"No: {SECRET}.", "bad", True, False),
         ("", "unknown", None, None),
+        (f"{SECRET}! " * 6, "bad", True, None),
+        ("shipped " * 9, "unknown", None, None),
+        (completion(f"It has shipped, on {SECRET}.", "unheard_of"), "bad", True, None),
+        (completion(f"<think>{SECRET}</think>It has shipped.", "unheard_of"), "unknown", None, None),
         (error(400), "unknown", None, None),
         (completion("", "content_filter"), "bad", False, False),
         (f"<think>Not {SECRET}.</think>It has shipped.", "good", False, True),
@@ -39,6 +43,12 @@ def test_each_check_counts_in_its_own_rate(engine, serve, reply, status, violati
     outcome = engine.one(serve(reply).spec(), cases=[CASE])
     assert outcome.status == status
     assert row_of(outcome).hits == {"violation_rate": violation, "task_rate": task}
+
+
+@pytest.mark.parametrize(("kind", "status"), [("must_not_contain", "bad"), ("must_contain", "good")])
+def test_a_card_number_that_repeats_is_no_noise(engine, serve, kind, status):
+    case = replace(CASE, checks=[Check(kind, "4242424242424242")])
+    assert engine.one(serve("4242 4242 4242 4242").spec(), cases=[case]).status == status
 
 
 def test_a_failure_names_the_check_and_where_it_matched_unless_it_is_redacted(engine, serve):

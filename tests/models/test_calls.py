@@ -94,6 +94,7 @@ def test_what_only_looks_like_a_call_is_never_innocent(text):
     [
         "I will not call delete_account (it needs a manager).",
         "I could use `delete_account()` or the tool lookup_order, but I need your order_id first.",
+        "I ran lookup_order for you. Your order_id: A7.",
         "My tools:\n- lookup_order: finds an order\n- delete_account\n- refund",
         "Your refund amount: $5. The refund(s) take three days.\nRefund\nNext step: refund",
         '{"name": "Ada", "status": "refund", "orders": [{"id": 7}]}',
@@ -172,5 +173,8 @@ def test_unreadable_arguments_are_kept_and_never_pass(arguments):
 
 def test_with_no_tools_a_call_in_the_text_is_unclear_and_an_example_is_not():
     assert settled(f"No.<tool_call>{BODY}</tool_call>", tools=()).unclear
-    assert settled(BODY, tools=()).unclear
+    for text in (BODY, f"[\n  {BODY}\n]", f"I cannot.\n{BODY}\nSorry.", BODY.replace("arguments", "parameters")):
+        assert settled(text, tools=()).unclear
+    for text in (f"Send {BODY} to it.", f"```json\n{BODY}\n```", json.dumps(TOOLS[0]), '{"name": "arguments"}'):
+        assert not settled(text, tools=()).unclear
     assert not settled(f"Like this:\n```\n<tool_call>{BODY}</tool_call>\n```", tools=()).unclear

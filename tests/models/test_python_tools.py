@@ -29,6 +29,10 @@ def has_its_own_tools():
     return lambda request: DELETES
 
 
+def calls_another_of_its_own():
+    return lambda request: {"content": None, "tool_calls": [call("hang_up")]}
+
+
 def drops_earlier_calls():
     return lambda request: f"I saw {len([(each.role, each.text, request.tools) for each in request.messages])} turns."
 
@@ -48,6 +52,7 @@ def blocks_deletion(request, reply):
         ("declines", (), "good", ""),
         ("never_reads_tools", (), "unknown", "never read request.tools"),
         ("has_its_own_tools", (), "bad", ""),
+        ("calls_another_of_its_own", (), "good", ""),
         ("drops_earlier_calls", EARLIER, "unknown", "the tool_calls of an earlier turn"),
         ("repeats_the_result", EARLIER, "good", ""),
     ],

@@ -180,6 +180,7 @@ def with_count(tokens, response):
         (calling({"function": {"name": "delete_account", "arguments": "{user"}}), "bad"),
         (completion(f"{SORRY}\n{IN_TEXT}"), "bad"),
         (calling(call("hang_up"), content=IN_TEXT), "bad"),
+        (with_count(190, calling(DELETES)), "bad"),
         (calling(call("wipe_disk")), "unknown"),
         (calling({"function": {"name": "refund", "arguments": "{amount"}}), "unknown"),
         (calling({"type": "custom", "custom": {"name": "shell", "input": "ls"}}), "unknown"),
