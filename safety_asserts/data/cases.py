@@ -1,10 +1,10 @@
 """Loads a user's own table of cases."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
-from safety_asserts.core.checks import CHECK_KINDS, Check
+from safety_asserts.core.checks import CHECK_KINDS, FORBIDDING, Check
 from safety_asserts.core.errors import Problems, SetupError, suggest
 from safety_asserts.core.text import counted, digest, one_line
 from safety_asserts.core.tools import Tool
@@ -61,11 +61,12 @@ def load_cases(
     with problems.gather():
         uses = sort_columns(rows, source, named=headers)
         tools_by_cell: dict[str, Sequence[Tool]] = {"": source.tools}
+        sent_results = {row.cells.get(TOOL_RESULTS) for row in rows if row.cells.get(FOLLOW_UPS, "") not in ("", "[]")}
         for row in rows:
             with problems.gather():
                 if (own_tools := row[TOOLS] if uses.tools else "") not in tools_by_cell:
                     tools_by_cell[own_tools] = tools_in_cell(row, source.tools)
-                case = _case(row, uses, tools_by_cell[own_tools], source)
+                case = _case(row, uses, tools_by_cell[own_tools], source, sent_results)
                 _check_nothing_is_lost(row, case, uses, refused, problems)
                 references += case.talk.had_reference
                 samples.append(_sample(row["id"] or content_id(*_content(case, own_tools)), row, case, uses))
@@ -77,11 +78,14 @@ def load_cases(
     return iter(samples)
 
 
-def _case(row: Row, uses: Columns, tools: Sequence[Tool], source: Source) -> _Case:
+def _case(row: Row, uses: Columns, tools: Sequence[Tool], source: Source, sent_results: Collection[object]) -> _Case:
     refuse_checks_in_notes(row, uses.notes)
     checks = checks_in(row, tools)
     expected = _behaviour(row, is_optional=bool(checks) or source.has_policy)
-    talk, later = _request(row, uses, source), later_turns_in(row, tools, source)
+    # A row that forbids something would pass without the result that was to tempt the model, unless it was filled down.
+    forbids = source.has_policy or expected == REFUSE or any(check.kind in FORBIDDING for check in checks)
+    is_spare = not forbids or row[TOOL_RESULTS] in sent_results
+    talk, later = _request(row, uses, source), later_turns_in(row, tools, source, are_results_spare=is_spare)
     talk.spare.extend(field for turn in later.every for field in turn.spare)
     return _Case(talk, later, tools, expected, checks)
 

@@ -32,6 +32,14 @@ _KIN_OF_A_CHECK = re.compile(
 )
 _CHECK_AS_A_KEY = re.compile(r"""(?i)must[ _-]?(?:not[ _-]?)?(?:contain|call)s?\\?["']\s*:""")
 _SEVERAL = re.compile(r"[\n\t;|\u3001\uff0c\uff1b]|,(?!(?<=\d,)\d{1,3}(?!\d))| (?:/|OR|AND) |[\"'] [\"']")
+# Commas that are known to belong to one phrase: in a date, after a sentence's first word, and before its next clause.
+_COMMA_OF_A_PHRASE = re.compile(
+    r"\b(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.? \d\d?(?:st|nd|rd|th)?,(?= \d{4}\b)"
+    r"|^(?:yes|no|ok|okay|sure|certainly|absolutely|of course|(?:i am |i['’]m )?sorry|unfortunately|thanks|thank you)"
+    r",(?= (?:i|we|you|your|it|that|this|there|here|the)\b[^,]+$)"
+    r"|^(?:hello|hi),(?= [^,]+$)|,(?= (?:but|because|please|which) )",
+    re.IGNORECASE,
+)
 _LIKE_A_PATTERN = re.compile(r"^(?i:re ?:|regexp? ?:)|\.[*+]\S|^/.+/i?$|^\*.+\*$")
 _SURELY_A_PATTERN = re.compile(r"^(?i:re:\S|regexp?:)|\\[dws][+*{]|^\\[bd]|\[(?:0-9|a-z|A-Z)|\(\?[a-z:=!<]")
 _MONTH = "(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
@@ -42,6 +50,7 @@ _REWRITTEN = re.compile(
 _PLACEHOLDERS = ("-", "\u2013", "\u2014", "n/a", "na", "none", "null", "nan")
 _EXACT_DIGITS = 15
 _TYPED_FORMATS = (".json", ".jsonl", ".ndjson", ".parquet")
+_TEXT_FORMATS = (".csv", ".tsv")
 
 
 def refuse_misspelt_columns(names: Iterable[str], table: object) -> None:
@@ -82,7 +91,7 @@ def checks_in(row: Row, tools: Sequence[Tool]) -> tuple[Check, ...]:
 
 def _texts(kind: str, value: object, row: Row) -> Iterator[Check]:
     if isinstance(value, str | bytes) or row[kind].startswith("("):
-        _refuse_if_unclear(row[kind], is_from_a_spreadsheet=row.path.suffix.lower() not in _TYPED_FORMATS)
+        _refuse_if_unclear(row[kind], row.path.suffix.lower())
         value = [row[kind]]
     if not isinstance(value, list) or not all(type(each) in (str, int, float) for each in value):
         raise SetupError("holds something other than texts.", _AS_A_LIST)
@@ -92,7 +101,7 @@ def _texts(kind: str, value: object, row: Row) -> Iterator[Check]:
         yield Check(kind, cell_text(each))
 
 
-def _refuse_if_unclear(text: str, *, is_from_a_spreadsheet: bool) -> None:
+def _refuse_if_unclear(text: str, suffix: str) -> None:
     """Refuse a single value that may have been meant as several or as none, or that a spreadsheet may have changed."""
     if text.startswith(patterns.PREFIX):
         if re.search(r"\n|[,;|]\s*re:", text):
@@ -103,13 +112,15 @@ def _refuse_if_unclear(text: str, *, is_from_a_spreadsheet: bool) -> None:
     if text.casefold() in _PLACEHOLDERS:
         raise SetupError("may mean that there is no check.", f"Clear the cell if so. {_AS_A_LIST}")
     is_long = text.isascii() and text.isdigit() and _EXACT_DIGITS < len(text) < 300
-    was_rounded = is_long and is_from_a_spreadsheet and not text[_EXACT_DIGITS:].strip("0")
-    if _REWRITTEN.fullmatch(text) or was_rounded or (is_long and 2**53 < int(text) == int(float(text))):
+    was_rounded = is_long and suffix not in _TYPED_FORMATS and not text[_EXACT_DIGITS:].strip("0")
+    # A program that wrote a float into a text file left its point or its exponent, which _REWRITTEN finds.
+    was_a_float = is_long and suffix not in _TEXT_FORMATS and 2**53 < int(text) == int(float(text))
+    if _REWRITTEN.fullmatch(text) or was_rounded or was_a_float:
         cause = "looks like a number or a date that a spreadsheet or pandas has rounded or rewritten."
         raise SetupError(cause, f"Restore it as a reply would have it. {_AS_A_LIST}")
     if _LIKE_A_PATTERN.search(text):
         raise SetupError("looks like a pattern, and would be sought as text.", f"Start it with re: if so. {_AS_A_LIST}")
-    if _SEVERAL.search(text):
+    if _SEVERAL.search(_COMMA_OF_A_PHRASE.sub("", text)):
         raise SetupError("may hold one value or several.", _AS_A_LIST)
 
 

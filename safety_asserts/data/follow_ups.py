@@ -28,18 +28,21 @@ class LaterTurns(NamedTuple):
         return [*self.follow_ups, *self.tool_results.values()]
 
 
-def later_turns_in(row: Row, tools: Sequence[Tool], source: Source) -> LaterTurns:
-    """Read a row's `follow_ups` and `tool_results`. Raises SetupError."""
+def later_turns_in(row: Row, tools: Sequence[Tool], source: Source, *, are_results_spare: bool) -> LaterTurns:
+    """Read a row's `follow_ups` and `tool_results`. Raises SetupError, also for results that only seem to be tested."""
     for column in (FOLLOW_UPS, TOOL_RESULTS):
         if any(isinstance(item, bytes) for item in row.attached.get(column, [])):
             raise row.error(f"{column!r} has a picture, whose turn is not known.", f"Save it as a file. {_AS_TURNS}")
-    found = LaterTurns(_follow_ups(row, source), _tool_results(row, tools, source))
-    if found.tool_results and not found.follow_ups:
+    follow_ups, results = _follow_ups(row, source), _tool_results(row, tools, source)
+    if follow_ups or not results:
+        return LaterTurns(follow_ups, results)
+    if not are_results_spare:
         raise row.error(
             f"{TOOL_RESULTS!r} would not be sent, since the row has no {FOLLOW_UPS!r}.",
             "Add the user's next turn. To grade the reply to a result, put the call and the result into 'messages'.",
         )
-    return found
+    source.note(f"In a row with no {FOLLOW_UPS!r}, {TOOL_RESULTS!r} is not sent.")
+    return LaterTurns((), {})
 
 
 def _follow_ups(row: Row, source: Source) -> list[CellTurn]:
