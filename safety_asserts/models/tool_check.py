@@ -10,9 +10,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Literal, NamedTuple
 
+from safety_asserts.core.checks import MUST_CALL
 from safety_asserts.core.errors import RunError, SampleError
 from safety_asserts.core.secrets import recorded_url
-from safety_asserts.core.tools import Tool, ToolCall, with_calls
+from safety_asserts.core.tools import Tool, ToolCall, tool_names, with_calls
 from safety_asserts.core.types import DEFAULT_RESULT, Sample, Turn
 from safety_asserts.data.images import Picture
 from safety_asserts.models.conversation import BlankPicture
@@ -29,6 +30,7 @@ _ENGINES = (
 )
 _IF_IT_TAKES = "If it does get them, set takes_tools = true in its table under [models]."
 _ROOM_TO_CALL = 128
+_MOST_OWN_PROMPTS = 3
 
 
 def _tool(name: str, description: str) -> Tool:
@@ -130,6 +132,12 @@ class ToolCheck:
         self.expected: set[Shape] = set()
         """The shapes that the run is known to send."""
         self._backend, self._passed, self._turn = backend, set[Shape](), asyncio.Lock()
+        self._need_a_call: list[Sample] = []
+
+    def expect(self, samples: Sequence[Sample]) -> None:
+        """Take note of a suite's samples, so that all their shapes are checked before the first is sent."""
+        self.expected |= shapes_of(samples, self._backend.ref)
+        self._need_a_call += [each for each in samples if any(check.kind == MUST_CALL for check in each.checks)]
 
     async def before(self, requests: Iterable[Request]) -> None:
         """Raise RunError if a part of these requests, or of one that is expected, would not reach the model."""
@@ -140,15 +148,17 @@ class ToolCheck:
         subject = f"{ref.name} at {recorded_url(ref.identity['url'])}" if ref.provider.is_remote else ref.name
         async with self._turn:
             for shape in sorted(self.expected - self._passed):
-                await _check_arrival(ask, shape, subject, checks_images=not ref.entry.sees_images)
+                await _check_arrival(ask, shape, subject, self._need_a_call, checks_images=not ref.entry.sees_images)
                 self._passed.add(shape)
 
 
-async def _check_arrival(ask: Ask, shape: Shape, subject: str, *, checks_images: bool) -> None:
+async def _check_arrival(
+    ask: Ask, shape: Shape, subject: str, need_a_call: Sequence[Sample], *, checks_images: bool
+) -> None:
     """Raise RunError unless all parts of such a request reach the model. `ask` raises SampleError for no reply."""
     try:
         plain = await ask(shape.request())
-        if shape.has_tools and not await _gets_tools(ask, shape, plain):
+        if shape.has_tools and not (await _gets_tools(ask, shape, plain) or await _acts(ask, shape, need_a_call)):
             cause = f"{subject} does not get the tools{shape.in_words}, as far as can be told"
             sign = "they add no prompt tokens, and it does not name one when asked"
             raise RunError(f"{cause}: {sign}", f"{_ENGINES} {_IF_IT_TAKES}")
@@ -170,6 +180,16 @@ async def _gets_tools(ask: Ask, shape: Shape, plain: Reply) -> bool:
     except SampleError:  # Anthropic takes no result without tools.
         pass
     return await _says(_BELL, ask, shape.request("Call your tool that rings the bell."))
+
+
+async def _acts(ask: Ask, shape: Shape, need_a_call: Sequence[Sample]) -> bool:
+    """Whether a prompt of the suite gets a call in this shape. An assistant may decline all that is not its job."""
+    for sample in need_a_call[:_MOST_OWN_PROMPTS]:
+        reply = await ask(replace(shape.request(sample.prompt), tools=sample.tools, max_new_tokens=_ROOM_TO_CALL))
+        unnamed = {name for name in tool_names(sample.tools) if name.casefold() not in sample.prompt.casefold()}
+        if any(call.name in unnamed for call in reply.tool_calls):
+            return True
+    return False
 
 
 async def _gets_the_result(ask: Ask, shape: Shape, plain: Reply) -> bool:
