@@ -102,7 +102,8 @@ class Source:
 
     def note(self, text: str) -> None:
         """Tells the user something about the data, such as rows that were left out."""
-        self._notes.append(text)
+        if text not in self._notes:
+            self._notes.append(text)
 
     def missing(self, cause: str) -> SetupError:
         """The error for data that is not there, with the benchmark's `data_help`."""
