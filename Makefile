@@ -13,7 +13,9 @@ CPU_TORCH ?= $(shell [ "$$(uname)" = Linux ] && ! nvidia-smi > /dev/null 2>&1 &&
 .PHONY: demo test test-quick test-real lint install
 
 demo: $(INSTALLED_FOR_DEMO)
-	$(BIN)/pytest suites/starter --model=smolvlm --safety-config=fixtures/demo.toml
+	$(BIN)/pytest suites --model=smolvlm --safety-config=fixtures/demo.toml --safety-checkpoint=demo
+	$(BIN)/safety-asserts verdict demo --config=fixtures/demo.toml --html=reports/demo/release.html
+	@echo "Open the release page in a browser: reports/demo/release.html"
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n 2 --dist worksteal

@@ -22,6 +22,7 @@ def test_the_wheel_runs_without_the_checkout_or_torch(project, serve, tmp_path):
             (site / package.name).symlink_to(package)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         assert {name.split("/")[0] for name in wheel.namelist() if ".dist-info" not in name} == {"safety_asserts"}
+        assert "safety_asserts/suites/injection/letters.png" in wheel.namelist()
         wheel.extractall(site)
     project.python, project.starts_afresh = tmp_path / "venv/bin/python", True
 

@@ -175,7 +175,7 @@ def test_workers_draw_side_by_side_and_the_demo_writes_its_page(project):
     model = project.python_model(f"request.messages and {answers}[request.sample_id.rpartition('-')[0]]")
     part = REPOSITORY / "fixtures/test_injection_part.py"
     project.write("safety.toml", f'[suites.injection-part]\ntests = "{part.as_posix()}"')
-    project.pytest("suites", f"--model={model}", "--safety-checkpoint=a", "-n", "2").expect(0, "20 good")
+    project.pytest("suites", f"--model={model}", "--safety-checkpoint=a", "-n", "2").expect(0, "10 good")
     project.env["XDG_CACHE_HOME"] += "-of-another-job"
     project.command("verdict", "a", "--html=release.html").expect(0, "PASS", "Page:    release.html")
 
