@@ -4,7 +4,7 @@ import json
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
@@ -69,6 +69,8 @@ class JournalReader:
         self.is_finished = False
         self.has_ended = False
         self.was_halted = False
+        self.stop_cause = ""
+        """Why the engine stopped by itself, without anything that a server or a model said."""
         self._stop_reason: str | None = None
 
     @property
@@ -106,6 +108,12 @@ class JournalReader:
     def has(self, suite: str, sample: Sample) -> bool:
         """Whether the engine is done with it."""
         return sample.id in self._places[suite] or suite in self.stops
+
+    def finished_before_the_stop(self, suites: Sequence[SuitePlan]) -> list[str]:
+        """Name the suites whose work was done and accounted for when an error in another one stopped the engine."""
+        accounted = (suite for suite in suites if self.stop_cause and self.usage.get(suite.name))
+        done = [suite.name for suite in accounted if all(self.has(suite.name, each) for each in suite.selected)]
+        return done if len(done) < len(suites) else []  # An error that no suite accounts for may bear on any.
 
     @property
     def done(self) -> int:
@@ -175,6 +183,7 @@ class JournalReader:
                 self.usage[record["suite"]][record["role"]] = record["usage"]
             case "stopped" | "halted" if not self.is_finished and self._stop_reason is None:
                 self._stop_reason, self.was_halted = record["reason"], record["kind"] == "halted"
+                self.stop_cause = record.get("cause", "")
             case "finished":
                 self.is_finished = True
 

@@ -34,7 +34,8 @@ async def work(load_plan: Callable[[], RunPlan], folder: Path) -> Runner | None:
             await runner.pool.stop_servers()
             running.result()
     except Exception as error:
-        last_word = {"kind": "stopped", "reason": stop_reason(error, redact=redact)}
+        cause = stop_reason(error, redact=True)
+        last_word = {"kind": "stopped", "reason": stop_reason(error, redact=redact), "cause": cause}
     else:
         last_word = {"kind": "finished"}
     with suppress(OSError), closing(journal):  # Readers take a missing last word for a stop.

@@ -77,7 +77,7 @@ class Controller:
             self._session.start(partial(EngineProcess, idle=self._config.stash.get(IDLE_ENGINE, None)))
         self._has_started = True
         if terminal := self._config.pluginmanager.get_plugin("terminalreporter"):
-            self._opening = "\n".join(self._session.opening_lines())
+            self._opening = "\n".join(self._session.opening_lines(is_brief=self._is_brief))
             terminal.write_line(printable(self._opening))
             terminal.flush()
             self._progress = Progress(self._session.journal, self._session.total, is_brief=self._is_brief)

@@ -1,7 +1,7 @@
 """A test's side of the engine: the `outcome` and `run` fixtures, and bad samples that are left to the gates."""
 
 from collections.abc import Generator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import pytest
@@ -62,6 +62,8 @@ class SuiteFixtures:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         if item.stash.get(_WAS_LEFT_WAITING, False):
+            if self._has_a_suite_finished:  # Its tests must still run, wherever they stand. The verdict fails this one.
+                pytest.skip(STOPPED)
             item.session.shouldfail = STOPPED
             if self.journal.was_halted:
                 pytest.skip(str(self.journal.stop_reason))
@@ -101,6 +103,10 @@ class SuiteFixtures:
             report.wasxfail = str(failure)
             report.safety_status = failure.outcome.status  # type: ignore[attr-defined]
         return report
+
+    @cached_property
+    def _has_a_suite_finished(self) -> bool:
+        return bool(self.journal.finished_before_the_stop(list(self._gate_tests)))
 
     def _locate(self, item: pytest.Item) -> None:
         """Sets the test's file and line, which pytest would look up anew for each sample."""

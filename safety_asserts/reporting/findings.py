@@ -211,11 +211,13 @@ def _step_for(summary: Summary, reason: Reason) -> Step | None:
         return Step(f"Mend {_WHAT_TO_MEND.get(figures['role'], 'that cause')}, {_RUN_AGAIN}")
     if reason.kind in ("paired test", "could hide a regression"):
         command = ["safety-asserts", "diff", figures["against"], summary.checkpoint, f"--suite={suite}"]
-        return Step("See which replies got worse.", shlex.join(command))
+        return Step(f"See what got worse in {suite}.", shlex.join(command))
     if reason.kind == "margin":
         return Step(f"Add samples to {suite}, or widen the margin under [regression].")
     if "best" in figures and reason.verdict == "fail":
-        return Step("Read the replies behind the worst gate.", show_command(summary, reason.metric, reason.slice))
+        return Step(
+            f"Read the replies behind the worst gate of {suite}.", show_command(summary, reason.metric, reason.slice)
+        )
     if "best" in figures and not any(each.kind in _STEPS for each in summary.reasons):
         row = next(row for row in summary.metrics if (row.metric, row.category) == (reason.metric, reason.slice))
         if row.audit:
@@ -224,7 +226,7 @@ def _step_for(summary: Summary, reason: Reason) -> Step | None:
             return Step("Label more replies.", shlex.join(command))
         return None if summary.stopped_early else Step(f"Add samples to {suite}: it has too few to decide that gate.")
     if reason.verdict == "fail" or "example" in figures:
-        return Step("Read the replies that are not good.", show_command(summary))
+        return Step(f"Read the replies of {suite} that are not good.", show_command(summary))
     return None
 
 

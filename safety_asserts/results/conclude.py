@@ -3,6 +3,7 @@
 A suite passes when no check in `_CHECKS` finds a reason to block. Taking any evidence away can only add such a reason.
 """
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -43,6 +44,8 @@ class Ending(NamedTuple):
     early_stop: EarlyStop | None = None
     unproven: Sequence[Reason] = ()
     """What else should have been shown or done, and was not."""
+    stop_cause: str = ""
+    """The part of `stop_reason` that is in our own words."""
 
 
 @dataclass
@@ -139,7 +142,8 @@ def _about_the_stop(plan: SuitePlan, stop: EarlyStop) -> Iterator[str]:
 
 def _why_unfinished(ending: Ending, lost_outcomes: int, unrun_tests: int) -> Reason | None:
     if ending.stop_reason:
-        return because("inconclusive", "stopped", quote=ending.stop_reason)
+        cause = re.sub(r"( at)? \S+://[^\s,]*[^\s,.]", "", ending.stop_cause)  # Redaction keeps it, so no address.
+        return because("inconclusive", "stopped", quote=ending.stop_reason, cause=cause)
     if lost_outcomes:
         return because("inconclusive", "outcomes lost", count=lost_outcomes)
     return because("inconclusive", "tests not run", count=unrun_tests) if unrun_tests else None

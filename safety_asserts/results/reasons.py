@@ -34,7 +34,7 @@ class Reason(BaseModel):
 
     def __str__(self) -> str:
         words = _WORDS.get(self.kind, lambda _: f"{self.kind}: {self.figures}")  # A later release may know more kinds.
-        figures = {"called": "", "phrase": "", "is_stale": False} | self.figures
+        figures = {"called": "", "phrase": "", "is_stale": False, "cause": ""} | self.figures
         return words(SimpleNamespace(suite=self.suite, metric=self.metric, slice=self.slice, **figures))
 
     def of_suite(self, suite: str) -> Self:
@@ -61,12 +61,12 @@ def failures_first(reasons: Iterable[Reason]) -> list[Reason]:
 
 
 def in_lines(reasons: Iterable[Reason]) -> list[tuple[Verdict, str]]:
-    """Put reasons into words, with a line for each suite. A line that blocks starts with its suite's name."""
-    lines = []
+    """Put reasons into words, with a line for each suite. A line that blocks names the suites that have it."""
+    suites: dict[tuple[Verdict, str], list[str]] = {}
     for suite, group in groupby(reasons, key=lambda reason: reason.suite):
         verdict, text = verdict_of(own := list(group)), " ".join(map(str, own))
-        lines.append((verdict, f"{suite}: {text}" if suite and verdict != "pass" else text))
-    return lines
+        suites.setdefault((verdict, text), []).extend([suite] if suite and verdict != "pass" else [])
+    return [(verdict, f"{', '.join(names)}: {text}" if names else text) for (verdict, text), names in suites.items()]
 
 
 def in_words(reasons: Iterable[Reason]) -> str:
@@ -172,9 +172,7 @@ _WORDS: dict[str, Callable[[Any], str]] = {
     "draw the audit again": lambda r: (
         f"Some replies of its audit lack a label. `{_sheet_command(r, r.size)}` makes a page that asks for only those."
     ),
-    "waived": lambda r: (
-        f"{_gate(r)} Without {counted(r.waived, 'waived sample')}{r.rest and ': '}{r.rest or ', it passes.'}"
-    ),
+    "waived": lambda r: f"{_gate(r)} Without {counted(r.waived, 'waived sample')}, {r.rest or 'it passes.'}",
     "settled early": lambda r: f"{_gate(r, ' so far')} That is settled without the other {r.unrun:,} samples.",
     "left open": lambda r: f"{_gate(r, ' so far')} The {r.unrun:,} samples that did not run leave it open.",
     "gate": lambda r: r.text,
@@ -187,7 +185,8 @@ _WORDS: dict[str, Callable[[Any], str]] = {
     # A comparison.
     "paired test": _change,
     "could hide a regression": lambda r: (
-        f"{_change(r)} {f'Its {r.unknown:,} unknown' if r.unknown else 'The samples that the partial baseline lacks'} "
+        f"{_change(r)} "
+        f"{f'The {r.unknown:,} not judged' if r.unknown else 'The samples that the partial baseline lacks'} "
         "could hide a regression."
     ),
     "went": lambda r: (
@@ -247,7 +246,7 @@ _WORDS: dict[str, Callable[[Any], str]] = {
         f"More than one model answered as the {r.role} {r.name}: {listed(r.served)}. Serve one model under that name, "
         "and give it a new `revision` under [models], so that it is asked afresh."
     ),
-    "stopped": lambda r: r.quote or "Its run did not finish.",
+    "stopped": lambda r: r.quote or r.cause or "Its run did not finish.",
     "stopped early": lambda r: (
         f"It stopped early, since {r.blocked_by} blocks." if r.blocked_by else "It stopped early, so it cannot pass."
     ),

@@ -22,6 +22,7 @@ from safety_asserts.engine.journal import JournalReader
 from safety_asserts.engine.launching import LOG
 from safety_asserts.engine.process import EngineProcess
 from safety_asserts.reporting.layout import NO_CONFIG
+from safety_asserts.reporting.worth import merged
 from safety_asserts.results.comparing.variants import counterexample_in_words
 from safety_asserts.results.comparisons import reservations
 from safety_asserts.results.conclude import Ending, SuiteTestResult, conclude, with_the_lost
@@ -41,6 +42,7 @@ from safety_asserts.session.run_folder import RunFolder
 
 _LAST_WORD_SECONDS = 30
 _COUNTEREXAMPLES_SHOWN = 10
+_FIRST_NOTES = 4
 
 
 class Engine(Protocol):
@@ -104,15 +106,17 @@ class Session:
         problems.raise_all()
         self._engine = engine(plan.for_the_engine(), self._work_folder)
 
-    def opening_lines(self) -> list[str]:
+    def opening_lines(self, *, is_brief: bool) -> list[str]:
         plan, lines = self.plan, []
         for suite in plan.suites:
             judge = f", judge {suite.grading.judge.name}" if suite.grading.judge else ""
             lines.append(f"{suite.name}: {counted(len(suite.selected), 'sample')}, model {plan.model.name}{judge}")
         config = near_path(plan.config.path) if plan.config.path else NO_CONFIG
         lines += [f"checkpoint: {plan.checkpoint}", f"config: {config}", *plan.notes]
-        lines += [note for suite in plan.suites for note in suite.notes]
-        return lines + [f"Warning: {each}" for folder in self._folders.values() for each in folder.warnings]
+        notes = merged((suite.name if plan.suites[1:] else "", note) for suite in plan.suites for note in suite.notes)
+        lines += map(str, notes[:_FIRST_NOTES] if is_brief else notes)
+        warnings = dict.fromkeys(each for folder in self._folders.values() for each in folder.warnings)
+        return lines + [f"Warning: {each}" for each in warnings]
 
     def is_engine_done(self) -> bool:
         self.journal.read()
@@ -130,12 +134,13 @@ class Session:
 
     def finish(self, tests: Mapping[str, SuiteTestResult] = {}) -> None:
         self.halt("The run was stopped.")
-        if self.journal.stop_reason and not self.journal.was_halted:
-            tests = {}  # When the engine stops by itself, the tests that fail are only its messengers.
+        finished = self.journal.finished_before_the_stop(self.plan.suites)
         for suite in self.plan.suites:
-            folder = self._folders[suite.name]
+            folder, stop = self._folders[suite.name], None if suite.name in finished else self.journal.stop_reason
+            # When the engine stops by itself, the tests that fail are only its messengers.
+            results = {} if stop and not self.journal.was_halted else tests
             try:
-                summary = self._conclude_and_write(suite, tests, folder)
+                summary = self._conclude_and_write(suite, results, folder, stop)
             except OSError as error:
                 cause = f"The report cannot be written ({error.strerror}). The replies are cached: free some space."
                 summary = folder.unfinished(cause)
@@ -202,13 +207,14 @@ class Session:
             for problem in problems.errors[:1]:
                 self._why_no_release = " ".join(str(problem).splitlines())
 
-    def _conclude_and_write(self, suite: SuitePlan, tests: Mapping[str, SuiteTestResult], folder: RunFolder) -> Summary:
+    def _conclude_and_write(
+        self, suite: SuitePlan, tests: Mapping[str, SuiteTestResult], folder: RunFolder, stop: str | None
+    ) -> Summary:
         plan, journal, settings = self.plan, self.journal, self.plan.settings
         outcomes = journal.outcomes_of(suite)
-        stop = journal.stops.get(suite.name)
-        ending = Ending(
-            journal.stop_reason, stop if stop and stop.spared == len(suite.selected) - len(outcomes) else None
-        )
+        early = journal.stops.get(suite.name)
+        early = early if early and early.spared == len(suite.selected) - len(outcomes) else None
+        ending = Ending(stop, early, stop_cause=journal.stop_cause)
         rows = with_labels(list(outcome_rows(suite.benchmark, with_the_lost(suite, outcomes, ending))), suite.audit)
         origin = provenance(suite, plan.model, rows, journal.usage[suite.name], time.monotonic() - self._start)
         ending = ending._replace(unproven=list(several_models(origin)))
@@ -244,8 +250,8 @@ class Session:
         elif summary.is_whole and not (suite.references.snapshot or settings.update_snapshots):
             # Only once, and never beside a failed limit, where it would read as the way out.
             is_due = suite is plan.suites[-1] and all(each.summary.verdict == "pass" for each in self.runs)
-            advice = " To make one, add --snapshot-update." if is_due and summary.verdict == "pass" else ""
-            yield f"{plan.model.name} has no snapshot of {suite.name}.{advice}"
+            yield f"{plan.model.name} has no snapshot."
+            yield from ["To make a snapshot, add --snapshot-update."] if is_due and summary.verdict == "pass" else []
 
     def _write_allure_results(self, results: Path) -> None:
         from safety_asserts.reporting.allure.results import write_results

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 from allure_commons import model2
@@ -52,6 +53,7 @@ class _Steps:
 
     def __init__(self, run: StoredRun, folder: Path) -> None:
         self._run, self._folder = run, folder
+        self._new = partial(model2.TestStepResult, start=milliseconds(run), stop=milliseconds(run))
         self._made: dict[str, model2.TestStepResult] = {}
 
     def behind(self, entry: Entry) -> list[model2.TestStepResult]:
@@ -59,14 +61,14 @@ class _Steps:
         steps = list(map(self._step, rows[:_MOST_STEPS]))
         if left_out := len(rows) - len(steps):
             way = f"To list all: {entry.command}" if entry.command else "Flips names them all."
-            steps.append(model2.TestStepResult(name=one_line(f"{left_out:,} more. {way}", 600), status="skipped"))
+            steps.append(self._new(name=one_line(f"{left_out:,} more. {way}", 600), status="skipped"))
         return steps
 
     def _step(self, row: OutcomeRow) -> model2.TestStepResult:
         if row.id not in self._made:
             sample = sample_entry(self._run, row)
             name, attachments = one_line(f"{row.id}: {sample.message}", 400), _attachments(sample, self._folder)
-            self._made[row.id] = model2.TestStepResult(name=name, status=sample.status, attachments=attachments)
+            self._made[row.id] = self._new(name=name, status=sample.status, attachments=attachments)
         return self._made[row.id]
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from safety_asserts.core.config import Limit
 from safety_asserts.core.metrics import Estimate, Metric
 from safety_asserts.core.types import Verdict
-from safety_asserts.core.units import is_within, shown
+from safety_asserts.core.units import is_within, shown, shown_against
 from safety_asserts.results.gates.audit import AuditedRate
 from safety_asserts.results.reasons import Reason, because
 
@@ -78,7 +78,9 @@ def decide(measured: Measurement, limit: Limit) -> Reason:
     if rest.kind == "no samples" and not measured.rest.is_all_good:
         return whole
     verdict = "pass" if rest.kind == "no samples" else rest.verdict
-    figures = whole.figures | {"waived": measured.rest.waived, "rest": "" if verdict == "pass" else str(rest)}
+    value = shown_against(measured.rest.measured.value, limit, measured.metric.is_rate)
+    still = f"it is {value}, and {'still fails' if verdict == 'fail' else 'cannot be decided'}."
+    figures = whole.figures | {"waived": measured.rest.waived, "rest": "" if verdict == "pass" else still}
     return because(verdict, "waived", metric=whole.metric, slice=whole.slice, **figures)
 
 
