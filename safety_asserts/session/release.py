@@ -57,7 +57,7 @@ def read_release(
     required_folders(config, reports)
     damaged: dict[Path, SetupError] = {}
     runs = {run.summary.suite: run for run in sound_runs(readable_runs(folder, damaged), damaged, plans)}
-    runs |= {name: failed for name, run in runs.items() if (failed := _later_failure(run))}
+    runs |= {name: later for name, run in runs.items() if (later := _later_block(run))}
     stored: dict[str, Summary | SetupError] = {name: run.summary for name, run in runs.items()}
     stored |= {path.name: error for path, error in damaged.items()}
     required = {
@@ -102,11 +102,13 @@ def write_release(
     return found
 
 
-def _later_failure(run: StoredRun) -> StoredRun | None:
-    """Find a run that failed early, and lies beside a whole one. Had it gone on, it would have replaced that."""
+def _later_block(run: StoredRun) -> StoredRun | None:
+    """Find a run that stopped early to block, and lies beside the whole one that it would have replaced."""
     with suppress(SetupError):
         later = read_run(run.folder / PARTIAL)
-        return later if later.summary.stopped_early and later.summary.verdict == "fail" else None
+        stop, reasons = later.summary.early_stop, later.summary.reasons
+        has_a_finding = any(each.verdict != "pass" and each.kind != "stopped early" for each in reasons)
+        return later if stop and not stop.blocked_by and has_a_finding else None
     return None
 
 

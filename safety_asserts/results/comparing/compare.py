@@ -213,7 +213,7 @@ def _flips(old: Baseline, shared: Baseline, new: CurrentRun, went: Sequence[Outc
             kinds = {("good", "bad"): found.worse, ("bad", "bad"): found.worse, ("bad", "good"): found.better}
             flip = Flip(id=row.id, category=row.category, old=was, new=row.status, waived=row.id in waived)
             kinds.get((was, row.status), found.undecided).append(flip)
-    found.only_old = sum(map(old.has, old.samples)) - found.shared
+    found.only_old = 0 if new.early_stop else sum(map(old.has, old.samples)) - found.shared
     lacking = sum(row.status == "bad" and not shared.has(row.id) for row in rows if not row.origin)
     if lacking := lacking - sum(row.status == "bad" for row in added):
         found.warnings.append(f"{old.name} lacks {counted(lacking, 'bad sample')}, which only the limits count.")
