@@ -13,7 +13,7 @@ from safety_asserts.core.metrics import COVERAGE
 from safety_asserts.core.text import counted
 from safety_asserts.core.trial_metrics import FRAGILITY
 from safety_asserts.core.types import COUNTEREXAMPLE, Failure, Outcome, Status, Verdict
-from safety_asserts.core.units import is_within
+from safety_asserts.core.units import is_within, points
 from safety_asserts.results.comparing.early_test import ADDED_RISK
 from safety_asserts.results.comparisons import add_comparisons, reservations
 from safety_asserts.results.format import EarlyStop, Summary
@@ -135,7 +135,7 @@ def _about_the_stop(plan: SuitePlan, stop: EarlyStop) -> Iterator[str]:
     if stop.blocked_by:
         return
     if plan.references.baselines or plan.references.bisected:
-        yield f"Stopping early adds at most {ADDED_RISK:.0%} to the chance of a false alarm."
+        yield f"Stopping early adds at most {points(ADDED_RISK)} to the chance of a false alarm."
     else:
         yield f"The full run would give this verdict with a chance of at least {1 - RISK:.0%}."
 

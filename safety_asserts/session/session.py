@@ -245,8 +245,9 @@ class Session:
             vouch = " If the model samples, also add --safety-same-weights." if plan.model.is_opaque else ""
             yield f"Finished replies are cached. To resume, run the same command{addition}.{vouch}"
         elif summary.stopped_early and summary.verdict != "pass":
-            same_id = f" and with --safety-checkpoint={plan.checkpoint}" if plan.model.is_opaque else ""
-            yield f"To see all of it, run it without --safety-early-stop{same_id}. These replies are used again."
+            needs_id = plan.model.is_opaque and not settings.checkpoint
+            addition = f" and with --safety-checkpoint={plan.checkpoint}" if needs_id else ""
+            yield f"To see all of it, run it without --safety-early-stop{addition}. Cached replies are used again."
         elif summary.is_whole and not (suite.references.snapshot or settings.update_snapshots):
             # Only once, and never beside a failed limit, where it would read as the way out.
             is_due = suite is plan.suites[-1] and all(each.summary.verdict == "pass" for each in self.runs)
