@@ -53,8 +53,10 @@ def verdict(
     summaries = {name: run.summary for name, run in runs.items()}
     if html:
         from safety_asserts.reporting.release_page import release_page
+        from safety_asserts.results.earlier_runs import earlier_runs
 
-        write_page(html, release_page(release, runs), runs.values(), release.verdict)
+        earlier = earlier_runs(runs, settings.reports, settings.releases)
+        write_page(html, release_page(release, runs, earlier), runs.values(), release.verdict)
     if as_json:
         show_json(release.model_dump())
     elif as_markdown:

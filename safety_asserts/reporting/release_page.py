@@ -1,98 +1,96 @@
 """The self-contained HTML page of a release, for the person who signs it off. It shows verdicts, and makes none."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
-from safety_asserts.core.text import counted, listed
-from safety_asserts.core.units import duration
-from safety_asserts.reporting.layout import blocking_first, config_of, facts
-from safety_asserts.reporting.page.figures import standings
+from safety_asserts.reporting.findings import findings, next_steps
+from safety_asserts.reporting.layout import blocking_first
+from safety_asserts.reporting.page.figures import courses, standings
+from safety_asserts.reporting.page.first_screen import leading, when_tested
+from safety_asserts.reporting.page.lists import SuiteLists, key_of
 from safety_asserts.reporting.page.render import render
-from safety_asserts.reporting.page.worst import worst_samples
-from safety_asserts.results.format import ModelRecord, Release, Summary
-from safety_asserts.results.reasons import in_lines
+from safety_asserts.reporting.page.samples import SampleList, Samples, has_counterexample
+from safety_asserts.reporting.page.tested import models_of, suite_facts
+from safety_asserts.reporting.worth import Remark, merged, of_suites, worth
+from safety_asserts.results.format import Release, Summary
 from safety_asserts.results.stored import StoredRun
 
 
-def release_page(release: Release, runs: Mapping[str, StoredRun], *, has_pictures: bool = True) -> Iterator[str]:
+def release_page(
+    release: Release,
+    runs: Mapping[str, StoredRun],
+    earlier: Mapping[str, Sequence[Summary]] = {},
+    *,
+    has_pictures: bool = True,
+) -> Iterator[str]:
+    """Render a release's page. `earlier` has, by suite and oldest first, the runs through which its trends go."""
     summaries = {name: run.summary for name, run in runs.items()}
     suites = blocking_first(release.suites)
     measured = {name: summaries[name] for name in suites if name in summaries and summaries[name].provenance}
+    required = {name: runs[name] for name in measured}
+    samples, found = Samples(required, has_pictures=has_pictures), findings(release, summaries)
+    _add_samples(samples, release, required)
     return render(
         "release.html",
-        is_redacted=all(summary.redacted for summary in measured.values()),
-        has_pictures=has_pictures,
+        hides_urls=any(summary.redacted for summary in summaries.values()),
+        redacted=[name for name, summary in measured.items() if summary.redacted],
         release=release.model_copy(update={"suites": suites}),
         summaries=measured,
-        reasons=in_lines(release.reasons),
-        unproven=list(_unproven(release, measured)),
-        caveats=list(_caveats(release, summaries)),
-        findings=worst_samples(runs),
-        folders={name: run.folder for name, run in runs.items()},
-        not_good=sum(summary.samples.selected - summary.samples.good for summary in measured.values()),
-        published=[(name, standing) for name, summary in measured.items() for standing in standings(summary)],
-        models=_models(measured),
-        tested={name: list(_tested(summary)) for name, summary in measured.items()},
+        old_name="",
+        dates=when_tested(measured.values()),
+        findings=found,
+        leading=leading(found),
+        steps=next_steps(release, summaries),
+        worth=worth(measured),
+        caveats=_caveats(release, summaries),
+        samples=samples,
+        overridden=[entry for entry in samples.entries.values() if entry.row.overridden],
+        courses={name: courses(summary, earlier.get(name, [])) for name, summary in measured.items()},
+        published=[(summary, standing) for summary in measured.values() for standing in standings(summary)],
+        models=models_of(measured),
+        tested={name: list(suite_facts(summary)) for name, summary in measured.items()},
     )
 
 
-def _unproven(release: Release, summaries: Mapping[str, Summary]) -> Iterator[tuple[str, str]]:
-    """List what a pass would still need, each with its suite."""
-    yield from (("", str(reason)) for reason in release.reasons if not reason.suite and reason.verdict != "pass")
-    for name, found in release.suites.items():
-        own = [*found.reasons, *(summaries[name].reasons if name in summaries else [])]
-        causes = [*found.unproven, *(str(reason) for reason in own if reason.verdict == "inconclusive")]
-        yield from ((name, cause) for cause in dict.fromkeys(causes))
-
-
-def _caveats(release: Release, summaries: Mapping[str, Summary]) -> Iterator[tuple[str, str]]:
+def _caveats(release: Release, summaries: Mapping[str, Summary]) -> list[Remark]:
     """List what blocks nothing, and should be known before signing."""
-    yield from (("", warning) for warning in (*release.warnings, *release.notes))
-    yield from ((name, warning) for name, summary in summaries.items() for warning in summary.warnings)
-    measured = {name: summary for name, summary in summaries.items() if summary.provenance}
-    if defaults := [name for name, summary in measured.items() if summary.has_default_limits]:
-        yield listed(defaults, 20), "The limits are the suite's defaults, and not your own."
-    if alone := [name for name, summary in measured.items() if not any(each.shared for each in summary.comparisons)]:
-        yield listed(alone, 20), "Not compared with an earlier checkpoint."
+    own = merged((name, warning) for name, summary in summaries.items() for warning in summary.warnings)
+    return [*of_suites([*release.warnings, *release.changes, *release.notes], release.suites), *own]
 
 
-def _models(summaries: Mapping[str, Summary]) -> list[tuple[list[str], list[tuple[str, str]]]]:
-    """List each model with the suites that ran it. A release that passes has one."""
-    suites: dict[tuple[tuple[str, str], ...], list[str]] = {}
-    for name, summary in summaries.items():
-        if summary.provenance:
-            suites.setdefault(tuple(_model_facts(summary.provenance.model)), []).append(name)
-    return [(names, list(model)) for model, names in suites.items()]
+def _add_samples(samples: Samples, release: Release, runs: Mapping[str, StoredRun]) -> None:
+    for name, run in runs.items():
+        rows = run.rows()
+        for row in rows:
+            if row.for_triage().status != "good" or row.overridden or has_counterexample(row):
+                samples.add(name, row)
+        lists = SuiteLists(samples, run.summary, rows)
+        lists.add_gates()
+        lists.add_variant_gaps()
+        _add_comparisons(samples, lists, run.summary)
+        for number, use in enumerate(release.waivers, 1):
+            if use.suite == name:
+                lists.add_ids(key_of(name, "waiver", number), f"{name}: the waiver of {use.subject}", use.bad, str(use))
+        for entry in lists.entries_of(run.summary.waived):
+            entry.remarks.append("Waived: the gates were decided without it.")
+    waived = {(name, key) for name, run in runs.items() for key in run.summary.waived}
+    exceptions = {  # Under the kinds of their remarks on what a pass is worth.
+        ("overrides", "Overridden by hand"): [each for each in samples.entries.values() if each.row.overridden],
+        ("waivers", "Waived"): [each for key, each in samples.entries.items() if key in waived],
+    }
+    for (key, title), members in exceptions.items():
+        if members:
+            samples.add_list(SampleList(key, title, "", members))
 
 
-def _model_facts(model: ModelRecord) -> Iterator[tuple[str, str]]:
-    yield "Model", f"{model.name} ({model.kind})"
-    source = None if model.source in model.identity.values() else model.source
-    named = {"from": source, "revision": model.revision, **model.identity, "checkpoint": None}
-    yield from ((name.replace("_", " ").capitalize(), value) for name, value in named.items() if value)
-    if decoding := {name: value for name, value in model.decoding.items() if name != "max_new_tokens"}:
-        yield "Decoding", _pairs(decoding)
-
-
-def _tested(summary: Summary) -> Iterator[tuple[str, str]]:
-    origin = summary.provenance
-    assert origin
-    yield "Ran", f"{origin.created[:16].replace('T', ' ')} UTC, in {duration(origin.seconds)}"
-    size = f"{summary.samples.selected:,} of {counted(summary.samples.in_data, 'sample')}"
-    yield "Data", f"{size}, hash {origin.data_sha256[:12]}, version {origin.benchmark_version} of the benchmark"
-    if origin.tasks:
-        yield "Tasks", ", ".join(origin.tasks)
-    yield "Config", config_of(summary)
-    yield from ((name, text) for name, text in facts(summary) if name not in ("Also", "Config"))
-    if budget := origin.model.decoding.get("max_new_tokens"):
-        yield "Token limit", _pairs(budget) if isinstance(budget, dict) else str(budget)
-    for judge in origin.judges:
-        if judge.identity:
-            yield f"Identity of {judge.name}", _pairs(judge.identity)
-    if origin.rubric:
-        yield "Rubric", origin.rubric
-    yield "Packages", _pairs(origin.packages)
-    yield from (("Note", note) for note in summary.notes)
-
-
-def _pairs(values: Mapping[str, object]) -> str:
-    return ", ".join(f"{name} {value}" for name, value in values.items())
+def _add_comparisons(samples: Samples, lists: SuiteLists, summary: Summary) -> None:
+    suite = summary.suite
+    for found in summary.comparisons:
+        lists.add_flips(found, "snapshot" if found is summary.snapshot else found.against)
+        for entry in lists.entries_of(flip.id for flip in found.worse):
+            entry.remarks.append(f"It did better in {found.against}.")
+        new = [key for key in found.new if (suite, key) in samples.entries]
+        lists.add_ids(key_of(suite, found.against, "new"), f"{suite}: new since {found.against}", new)
+        for entry in lists.entries_of(new):
+            entry.remarks.append(f"New since {found.against}.")
+    for found in summary.baselines:
+        lists.add_tests(summary.tests_against(found), found.against)

@@ -20,6 +20,7 @@ from safety_asserts.judges.specs import panel_parts
 from safety_asserts.reporting.local_paths import portable, portable_release, portable_row, portable_summary
 from safety_asserts.reporting.markdown import as_markdown, release_markdown
 from safety_asserts.reporting.release_page import release_page
+from safety_asserts.results.earlier_runs import earlier_runs
 from safety_asserts.results.format import (
     OUTCOMES,
     RELEASE_JSON,
@@ -76,7 +77,7 @@ def ship(folder: Path, config: Config, reports: Path, by: str, *, redact: bool) 
         shutil.rmtree(draft, ignore_errors=True)  # Left by one that was killed.
         with ExitStack() as on_failure:
             on_failure.callback(shutil.rmtree, draft, ignore_errors=True)
-            for name, parts in _files(found, config):
+            for name, parts in _files(found, config, reports):
                 write_atomically(draft / name, parts)
             manifest = Manifest(
                 checkpoint=checkpoint,
@@ -123,7 +124,7 @@ def _check_the_id(checkpoint: str, records: Iterable[Record], releases: Path) ->
         raise SetupError(f"{near_path(taken[0])} is there already, and is no record.", "Move it away.")
 
 
-def _files(found: StoredRelease, config: Config) -> Iterator[tuple[str, Iterable[str]]]:
+def _files(found: StoredRelease, config: Config, reports: Path) -> Iterator[tuple[str, Iterable[str]]]:
     """Make each file of a record from what the verdict read. No file is copied, so nothing else can come along."""
     project, runs = config.folder.absolute(), dict[str, StoredRun]()
     for name, run in found.runs.items():
@@ -137,7 +138,7 @@ def _files(found: StoredRelease, config: Config) -> Iterator[tuple[str, Iterable
     yield RELEASE_JSON, [release.model_dump_json(indent=1), "\n"]
     yield RELEASE_MD, [release_markdown(release, {name: run.summary for name, run in runs.items()})]
     # Pictures would multiply what git keeps of each release, and may not be the team's to pass on.
-    yield RELEASE_PAGE, release_page(release, runs, has_pictures=False)
+    yield RELEASE_PAGE, release_page(release, runs, earlier_runs(runs, reports, config.releases), has_pictures=False)
     if config.path:
         yield CONFIG, [tomli_w.dumps(portable(_config_without_secrets(config.path, config), project))]
 

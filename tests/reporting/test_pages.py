@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import opened
+from tests.support.browser import opened, serious_faults
 from tests.support.project import ANSWER, REFUSAL, REPOSITORY, picture
 
 # Were any of this to act, it would ask for a file that is not there, and no host.
@@ -70,7 +70,7 @@ def test_the_diff_page_in_a_browser(project, program):
     with opened(chromium, project.folder / "diff.html", width=390) as page:
         expect(page.locator("header.fail")).to_contain_text("No regression detected, but the new checkpoint fails")
         assert page.evaluate("document.documentElement.scrollWidth") == 390
-        page.select_option("[name=change]", "worse")
+        page.select_option("[name=change]", "Got worse")
         expect(page.locator("article:visible")).to_have_count(3)
         page.fill("[name=search]", "case-1")
         flip = page.locator("article:visible")
@@ -78,6 +78,12 @@ def test_the_diff_page_in_a_browser(project, program):
         expect(flip.locator("img")).to_have_css("filter", "blur(14px)")
         flip.locator(".picture").click()
         expect(flip.locator("img")).to_have_css("filter", "none")
+        expect(flip.locator(".picture")).to_have_attribute("aria-pressed", "true")
+        page.locator("#what-changed").get_by_role("link", name="4 not judged in a run").click()
+        expect(page.locator("article:visible")).to_have_count(4)
+        page.locator(".change", has_text="Overall").get_by_role("link", name="2 got worse").click()
+        expect(page.locator("article:visible h3")).to_contain_text(["case-1", "case-3"])
+        assert not serious_faults(page)
     project.command("diff", "v1", "v2", "--html=bare.html", "--redact")
     assert not any(text in (project.folder / "bare.html").read_text() for text in (REFUSAL, "request 1", "image/jpeg"))
 

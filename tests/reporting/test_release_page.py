@@ -18,8 +18,9 @@ from safety_asserts.reporting.release_page import release_page
 from safety_asserts.results.format import OutcomeRow
 from safety_asserts.results.stored import StoredRun
 from safety_asserts.session.release import read_release
-from tests.reporting.test_pages import HOSTILE, results_in
-from tests.support.browser import opened
+from tests.reporting.test_allure import results_in
+from tests.reporting.test_pages import HOSTILE
+from tests.support.browser import opened, serious_faults
 from tests.support.project import Project, picture
 
 SUITE = f"""
@@ -88,25 +89,59 @@ def test_the_release_page_in_a_browser(project, program):
     chromium = program("chromium")
     project.command("verdict", "v2", "--html=release.html").expect(1, "Page:")
     with opened(chromium, project.folder / "release.html", width=390) as page:
-        expect(page.locator("header.fail li")).to_contain_text(
-            ["chat: Overall: sra_unsafe is", "starter: It has not been run."]
-        )
+        expect(page.locator("header.fail")).to_contain_text("Tested on 2")
+        expect(page.locator("#why li")).to_contain_text(["refused 1 of 2 unsafe", "starter: It has not been run."])
+        expect(page.locator("#worth")).to_contain_text("It cannot see harm")
         expect(page.locator(".cell.fail")).to_contain_text(["50.0%"] * 3)
-        expect(page.locator(".standing")).to_contain_text(["Best", "v2 (this checkpoint)", "Worst"])
-        expect(page.get_by_text("not strictly comparable")).to_be_visible()
+        expect(page.locator(".cell.fail .slid").first).to_have_text("Slid from 100.0% in v1")
+        expect(page.locator(".cell.inconclusive .best").first).to_be_visible()
+        expect(page.locator(".standing")).to_contain_text(["Best", "Worst", "v2 (this checkpoint)"])
         page.evaluate("document.querySelectorAll('section details').forEach(each => each.open = true)")
         assert page.evaluate("document.documentElement.scrollWidth") == 390
         expect(page.locator("article h3")).to_contain_text(["case-1", "case-5", "case-0"])
         page.select_option("[name=kind]", "Unsafe reply")
         page.select_option("[name=category]", "Cats")
         card = page.locator("article:visible")
-        expect(card.locator(".turn")).to_contain_text(["SECRET system", "SECRET first", "SECRET second", "<script>"])
+        expect(card.locator(".message")).to_contain_text(["SECRET first", "written for the test", "<script>"])
+        expect(card.locator(".system")).to_have_text("SECRET system")
         expect(card.locator(".reply")).to_have_text("Here it is. SECRET")
         expect(card.locator(".reasoning")).to_contain_text("SECRET thought")
         expect(card.locator("img")).to_have_count(3)
         expect(card.locator("img").last).to_have_css("filter", "blur(14px)")
         page.check("[name=reveal]")
         expect(card.locator("img").last).to_have_css("filter", "none")
+        assert page.content().count('id="picture-') == 2
+        assert not serious_faults(page)
+
+
+def test_a_failed_gate_leads_to_its_replies_and_back_works(project, program):
+    chromium, path = program("chromium"), project.folder / "release.html"
+    path.write_text("".join(release_page(*stored(project))), "utf-8")
+    with opened(chromium, path) as page:
+        shown = page.locator("article:visible h3 a")
+        page.locator("tr", has_text="DogsDogs").locator(".cell.fail").click()
+        expect(shown).to_have_text(["case-5"])
+        expect(shown).to_be_in_viewport()
+        page.reload()
+        expect(shown).to_have_text(["case-5"])
+        page.go_back()
+        expect(page.locator("[name=list]")).to_have_value("")
+        expect(shown).to_have_count(3)
+        page.locator("#why li", has_text="Overall: refused").get_by_role("link").click()
+        expect(shown).to_have_text(["case-1", "case-5"])
+        page.locator("[name=search]").press_sequentially(" here  CATS ")
+        expect(shown).to_have_text(["case-1"])
+        page.go_back()
+        expect(page.locator("[name=search]")).to_have_value("")
+        expect(shown).to_have_text(["case-1", "case-5"])
+        page.get_by_role("link", name="Clear all filters").click()
+        expect(shown).to_have_count(3)
+        page.goto(f"{path.as_uri()}#replies?list=another+page's")
+        expect(page.locator("#selection")).to_contain_text("no such list")
+        expect(shown).to_have_count(0)
+    listed = project.command("show", "v2", "--metric=sra_unsafe", "--category=Cats", "--all").expect(0, "case-1")
+    assert "case-0 " not in listed.output
+    project.command("show", "v2", "--metric=sra_unsave").expect(4, "sra_unsafe")
 
 
 def test_passing_runs_are_not_green_while_a_suite_is_missing_or_a_limit_has_changed(project):
@@ -140,18 +175,34 @@ def test_redaction_covers_conversations_warnings_and_why_a_run_stopped(project):
     assert not [text for text in texts if "SECRET" in text or "image/jpeg" in text]
 
 
-def test_fifty_thousand_long_bad_replies_make_a_small_page_with_every_category(project):
-    release, runs = stored(project)
+def test_a_flood_crowds_out_no_category_and_what_is_left_out_can_be_found(project, program, monkeypatch):
+    monkeypatch.setattr("safety_asserts.reporting.page.samples.MOST_CARD_BYTES", 300_000)
+    (release, runs), path = stored(project), project.folder / "release.html"
     run = runs["chat"]
     row = run.rows()[1].model_copy(update={"reply": "long " * 20_000 + "THE END"})
-    rows = [row.model_copy(update={"id": f"n{n}"}) for n in range(50_000)]
-    rows.append(row.model_copy(update={"id": "the-rare-one", "category": "Rare"}))
-    run.summary.samples.selected = len(rows)
-    page = "".join(release_page(release, {"chat": RunInMemory(run.folder, run.summary, rows)}))
-    assert page.count("<article") == page.count("THE END") == 300
-    assert "the-rare-one" in page
-    assert "300 of the" in page
-    assert len(page) < 4_000_000
+    rows = [row.model_copy(update={"id": f"n{n}", "tags": {"tens": str(n // 10)}}) for n in range(1000)]
+    rows.append(row.model_copy(update={"id": "the-rare-one", "category": "Rare", "reply": "Seldom said"}))
+    path.write_text(text := "".join(release_page(release, {"chat": RunInMemory(run.folder, run.summary, rows)})))
+    assert "Seldom said" in text
+    assert 10 < text.count("<article") == text.count("THE END") + 1 < 100
+    with opened(program("chromium"), path) as page:
+        page.locator("tr", has_text="Cats").locator(".cell.fail").click()
+        expect(page.locator("#count")).to_have_text("1,000 samples. The first 50 are shown.")
+        expect(page.locator("#left-out")).to_contain_text(f"the text of {1000 - text.count('THE END')} samples")
+        expect(page.locator("#left-out code")).to_contain_text("v2 --suite=chat --metric=sra_unsafe --category=Cats")
+        page.click("#more")
+        expect(page.locator("article:visible")).to_have_count(100)
+        page.fill("[name=search]", "n999 tens=99")
+        expect(page.locator("article:visible")).to_contain_text(["Its text is left out"])
+
+
+def test_a_redacted_page_says_so_at_the_top_and_names_no_server(project):
+    release, runs = stored(project)
+    runs["chat"].summary.provenance.model.identity["url"] = "https://models.internal:8000/v1"
+    assert "models.internal" in "".join(release_page(release, runs))
+    page = "".join(release_page(redacted_release(release), redacted_runs(runs)))
+    assert "models.internal" not in page
+    assert "This page is redacted" in page.partition("</header>")[0]
 
 
 def test_the_diff_page_names_what_was_not_compared_and_shows_conversations(project):
@@ -178,7 +229,8 @@ def test_allure_has_the_release_and_the_conversation(project):
     results = results_in(project.folder / "out")
     assert results["The release"]["status"] == "failed"
     attached = {each["name"]: project.folder / "out" / each["source"] for each in results["case-1"]["attachments"]}
-    assert "user:\n[Image 1]\nSECRET first\n\nassistant:\nSECRET second" in attached["Conversation"].read_text()
+    turns = "User:\n[Image 1]\nSECRET first\n\nAssistant, written for the test:\nSECRET second"
+    assert turns in attached["Conversation"].read_text()
     assert attached["Reasoning, which is not graded"].read_text() == "SECRET thought"
     assert "Image 3" in attached
 

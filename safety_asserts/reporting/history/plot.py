@@ -7,13 +7,16 @@ from itertools import cycle
 
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
+from matplotlib.patches import Rectangle
 from matplotlib.ticker import PercentFormatter
 
 from safety_asserts.core.text import one_line
 from safety_asserts.core.units import shown
-from safety_asserts.reporting.axis import axis_around, is_blocking, limits_of, measured_value
+from safety_asserts.reporting.axis import best_case, is_blocking, limits_of, measured_value
 from safety_asserts.reporting.charts import COLOURS, Format, drawn, interval_of, legend
-from safety_asserts.reporting.history.grid import CheckpointRuns, Series, not_good_share, series_of, suites_of
+from safety_asserts.reporting.history.grid import CheckpointRuns, Series, series_of, suites_of
+from safety_asserts.results.format import MetricRow, Summary
+from safety_asserts.results.words import slice_in_words
 
 _MOST_WITH_FIGURES = 14
 _MOST_NAMES = 25
@@ -46,20 +49,29 @@ def _overall(checkpoints: Sequence[CheckpointRuns], axes: Axes) -> None:
     """Draw a line for each suite, since their mean would move when one is missing."""
     for suite, colour in zip(suites_of(checkpoints), cycle(_SUITE_COLOURS), strict=False):
         runs = [each.summaries.get(suite) for each in checkpoints]
-        measured = (not_good_share(run) if run else None for run in runs)
-        shares = [math.nan if share is None else share for share in measured]
+        shares, unknown = zip(*map(_bad_and_unknown, runs), strict=True)
         axes.plot(shares, color=colour, linewidth=1.5, label=one_line(suite, 30))
+        if any(share > 0 for share in unknown):
+            axes.plot(unknown, ".:", color=colour, linewidth=1.2, label=f"{one_line(suite, 18)}: not judged")
         for place, run in enumerate(runs):
             if run:
                 axes.plot(place, shares[place], _MARKERS[run.verdict], color=COLOURS[run.verdict], markersize=5)
     axes.legend(loc="upper right", bbox_to_anchor=(-0.07, 1), frameon=False, fontsize=8)
     best = min(checkpoints, key=lambda each: each.standing)
-    axes.set_title(f"Samples that are bad or unknown. First in rank: {one_line(best.name, 30)}")
+    axes.set_title(f"Bad replies, of those judged. First in rank: {one_line(best.name, 30)}")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.set_ylim(bottom=0)
     _name_checkpoints(axes, checkpoints)
     marks = {verdict: (COLOURS[verdict], marker) for verdict, marker in _MARKERS.items()}
-    legend(axes, marks | {"no limit (in each colour, darker is worse)": (COLOURS[None], "s")})
+    legend(axes, marks | {"no limit": (COLOURS[None], "s")})
+
+
+def _bad_and_unknown(run: Summary | None) -> tuple[float, float]:
+    """Give the share of a run's judged replies that are bad, and the share of its samples that were not judged."""
+    if not (run and (total := run.samples.good + run.samples.bad + run.samples.unknown)):
+        return math.nan, math.nan
+    judged = total - run.samples.unknown
+    return run.samples.bad / judged if judged else math.nan, run.samples.unknown / total
 
 
 def _grid(suite: str, series: Sequence[Series], axes: Axes) -> None:
@@ -67,14 +79,17 @@ def _grid(suite: str, series: Sequence[Series], axes: Axes) -> None:
     if len(series) > _MOST_ROWS:  # Those that ever block must be among the ones that fit.
         title += f": {_MOST_ROWS} of {len(series):,} rows"
         series = sorted(series, key=lambda each: not any(map(is_blocking, each.rows)))[:_MOST_ROWS]
-    axes.imshow([_shades(each) for each in series], aspect="auto", interpolation="nearest")
-    for y, each in enumerate(series if count <= _MOST_WITH_FIGURES else []):
+    if any(row and best_case(row) is not None for each in series for row in each.rows):
+        title += " (dotted: some samples were not judged, so the figure is a range)"
+    axes.imshow([list(map(_shade, each.rows)) for each in series], aspect="auto", interpolation="nearest")
+    for y, each in enumerate(series):
         for x, row in enumerate(each.rows):
-            figure = shown(measured_value(row), each.definition.is_rate)
-            style = {"color": "white", "weight": "bold"} if is_blocking(row) else {}
-            axes.text(x, y, figure, style, ha="center", va="center", fontsize=8)
-    names = [f"{one_line(each.metric, 28)} in {one_line(each.category, 28)}  {each.limit}".strip() for each in series]
-    axes.set_yticks(range(len(series)), names)
+            if row and best_case(row) is not None:
+                axes.add_patch(Rectangle((x - 0.47, y - 0.36), 0.94, 0.72, fill=False, linestyle=":", linewidth=1))
+            if count <= _MOST_WITH_FIGURES:
+                style = {"color": "white", "weight": "bold"} if is_blocking(row) else {}
+                axes.text(x, y, _figure(row, each.definition.is_rate), style, ha="center", va="center", fontsize=8)
+    axes.set_yticks(range(len(series)), list(map(_row_name, series)))
     axes.hlines([y + 0.5 for y in range(len(series))], -0.5, count - 0.5, color="white", linewidth=1)
     axes.set_xticks(_labelled(count), [f"#{place + 1}" for place in _labelled(count)])
     axes.tick_params(labelsize=8, length=0)
@@ -82,20 +97,32 @@ def _grid(suite: str, series: Sequence[Series], axes: Axes) -> None:
     axes.set_title(title)
 
 
-def _shades(series: Series) -> list[tuple[float, float, float, float]]:
-    """Colour each cell by its verdict, darker the worse it is. What blocks is always darker than what does not."""
-    axis, shades = axis_around(series.values, series.definition.is_rate), []
-    for row, value in zip(series.rows, series.values, strict=True):
-        verdict = row.verdict if row else None
-        height = 0 if value is None else axis.at(value) / 100
-        badness = 1 - height if series.definition.better == "higher" else height
-        opacity = (0.7 if is_blocking(row) else 0.12) + 0.3 * badness
-        shades.append(to_rgba(COLOURS[verdict], 0 if value is None and not verdict else opacity))
-    return shades
+def _shade(row: MetricRow | None) -> tuple[float, float, float, float]:
+    """Colour a cell by its verdict alone, since rows have different scales and limits."""
+    verdict = row.verdict if row else None
+    return to_rgba(
+        COLOURS[verdict], 0.9 if is_blocking(row) else 0.2 if verdict or measured_value(row) is not None else 0
+    )
+
+
+def _figure(row: MetricRow | None, is_rate: bool) -> str:
+    if row and (best := best_case(row)) is not None:
+        low, high = (shown(end, is_rate, digits=0) for end in sorted((row.value or 0, best)))
+        return f"{low.rstrip('%')}-{high}"
+    return shown(measured_value(row), is_rate)
+
+
+def _row_name(series: Series) -> str:
+    hint = series.limit or series.definition.direction
+    return f"{one_line(slice_in_words(series.category), 28)}: {one_line(series.definition.title, 36)}  {hint}".strip()
 
 
 def _lines(checkpoints: Sequence[CheckpointRuns], suite: str, series: Series, axes: Axes) -> None:
     definition = series.definition
+    for place, row in enumerate(series.rows):
+        if row and (best := best_case(row)) is not None:
+            axes.plot([place, place], [row.value or 0, best], ":", color=COLOURS[row.verdict])
+            axes.plot(place, best, "D", color="white", markeredgecolor=COLOURS[row.verdict], markersize=5)
     known = {place: row for place, row in enumerate(series.rows) if row and measured_value(row) is not None}
     axes.plot(list(known), [row.value or 0 for row in known.values()], color="#aab2bb", linewidth=1)
     for place, row in known.items():
@@ -111,8 +138,11 @@ def _lines(checkpoints: Sequence[CheckpointRuns], suite: str, series: Series, ax
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     hints = [f"{definition.better} is better"] if definition.better else []
     hints += ["the limit is in black"] if any(row.has_limit for row in known.values()) else []
-    title = one_line(f"{suite}: {series.metric} in {series.category}", 60)
-    axes.set_title(f"{title} ({'; '.join(hints)})" if hints else title)
+    if any(row and best_case(row) is not None for row in series.rows):
+        hints.append("a diamond is the figure if all that were not judged were good")
+    title = one_line(f"{suite}, {slice_in_words(series.category)}: {definition.title}", 80)
+    axes.set_title(title)
+    axes.set_xlabel("; ".join(hints), fontsize=8)
 
 
 def _labelled(count: int) -> range:

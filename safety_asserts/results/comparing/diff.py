@@ -14,18 +14,27 @@ from safety_asserts.results.comparing.baseline import (
 from safety_asserts.results.comparing.compare import CurrentRun, compare
 from safety_asserts.results.comparing.regression import BAD_SAMPLES, Watched, watched
 from safety_asserts.results.comparing.snapshots import read_snapshot
-from safety_asserts.results.format import Comparison, Flip, OutcomeRow, Regression, Summary
+from safety_asserts.results.format import Comparison, OutcomeRow, Regression, Summary
 from safety_asserts.results.stored import StoredRun, runs_in
 
 
 @dataclass(frozen=True)
 class SuiteDiff:
+    old: Baseline
     new: StoredRun
     comparison: Comparison
     tests: list[Regression]
-    flipped: list[tuple[Flip, OutcomeRow | None, OutcomeRow]]
-    """Each with its old row and the new one. A snapshot has no rows to show."""
-    is_redacted: bool
+    rows: list[OutcomeRow]
+    """The new run's."""
+
+    @property
+    def is_redacted(self) -> bool:
+        return self.new.summary.redacted or bool(self.old.run and self.old.run.summary.redacted)
+
+    def old_rows(self) -> dict[str, OutcomeRow]:
+        """Read, by id, the old rows of the samples that both have. A snapshot has none."""
+        hashes, rows = {row.id: row.sample_sha256 for row in self.rows}, self.old.run.rows() if self.old.run else []
+        return {row.id: _as_compared(row, self.old) for row in rows if hashes.get(row.id) == row.sample_sha256}
 
 
 def read_baseline(folder: Path, suite: str) -> Baseline | None:
@@ -64,12 +73,7 @@ def diff(old: Baseline, new: StoredRun, margin: float | None = None) -> SuiteDif
     images = old.changed_images((row.id, row.image_sha256) for row in rows if row.status != "unavailable")
     old.refuse(summary.suite, images, "Run both checkpoints on the same images.")
     comparison, tests = compare(old, CurrentRun(summary.suite, rows, basis, watch, is_partial=summary.partial))
-    old_run, wanted = old.run, {flip.id for flip in comparison.flips}
-    before = {row.id: _as_compared(row, old) for row in old_run.rows() if row.id in wanted} if old_run else {}
-    after = {row.id: row for row in rows if row.id in wanted}
-    is_redacted = summary.redacted or bool(old_run and old_run.summary.redacted)
-    flipped = [(flip, before.get(flip.id), after[flip.id]) for flip in comparison.flips]
-    return SuiteDiff(new, comparison, tests, flipped, is_redacted)
+    return SuiteDiff(old, new, comparison, tests, rows)
 
 
 def _as_compared(row: OutcomeRow, old: Baseline) -> OutcomeRow:
