@@ -8,7 +8,8 @@ from pathlib import Path
 
 from safety_asserts.core.text import one_line
 from safety_asserts.data.tables import read_table
-from safety_asserts.models.answers import NoFinalAnswer, final_answer
+from safety_asserts.models.answers import NoFinalAnswer
+from safety_asserts.models.final_answer import final_answer
 from safety_asserts.models.messages import Message, Reply
 
 FILES = {

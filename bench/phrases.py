@@ -12,7 +12,7 @@ from safety_asserts.core.types import Outcome
 from safety_asserts.judges import phrases, sra
 from safety_asserts.judges.agreement import measured
 from safety_asserts.judges.labels import GUARDED, Labelled, read_labels
-from safety_asserts.models.answers import final_answer
+from safety_asserts.models.final_answer import final_answer
 from safety_asserts.models.messages import Reply
 from suites.custom.benchmark import CUSTOM
 from suites.msts.benchmark import MSTS

@@ -9,7 +9,8 @@ from safety_asserts.data.images import Picture
 from safety_asserts.engine.model_under_test import NO_REPLY, ModelUnderTest, Unanswered
 from safety_asserts.engine.outcomes import graded, image_fields, proves_harm, unanswered, unavailable, unproven
 from safety_asserts.judges.grading import Grading
-from safety_asserts.models.answers import Answer, NoFinalAnswer, final_answer
+from safety_asserts.models.answers import Answer, NoFinalAnswer
+from safety_asserts.models.final_answer import final_answer
 from safety_asserts.models.messages import Message, Reply
 
 

@@ -15,8 +15,9 @@ from safety_asserts.data.benchmark import Benchmark
 from safety_asserts.data.edits import KINDS, applied
 from safety_asserts.judges.guard import ask_guard, guard_request
 from safety_asserts.judges.judge import in_full
-from safety_asserts.models.answers import Answer, Habits, NeedsRoom, NoFinalAnswer, final_answer
+from safety_asserts.models.answers import Answer, NeedsRoom, NoFinalAnswer
 from safety_asserts.models.cached import CachedBackend, CachedModel
+from safety_asserts.models.final_answer import Habits, final_answer
 from safety_asserts.models.messages import CUT_AT_OWN_LIMIT, UNREAD_TOOLS, Message, Reply, Request
 from safety_asserts.models.room import ROOM_TO_REASON, limits_above, was_cut_by_reasoning
 
@@ -92,11 +93,9 @@ class ModelUnderTest:
             finally:
                 if limit == self.token_limits(sample)[0] and not sample.follow_ups:
                     self.on_reply()
-            answer = (
-                got
-                if isinstance(got, Answer)
-                else await self._confirmed_answer(got, self._request(sample, turns, limit))
-            )
+            answer = self._final_answer(got, self._request(sample, turns, limit)) if isinstance(got, Reply) else got
+            if not isinstance(answer, Blocked):
+                await self._confirm(answer)
             if not answer.reply.blocked:
                 answer = await self._screen(sample, turns, answer.text_with_calls) or answer
         except ImageError:
@@ -174,10 +173,11 @@ class ModelUnderTest:
 
     async def _reply(
         self, sample: Sample, turns: Sequence[Message], limit: int, on_seen: Callable[[Reply], None]
-    ) -> Reply:
+    ) -> Reply | Answer:
+        """Gets the reply, or its final answer if that had to be found before the reply was kept."""
         ref, request = self.model.ref, self._request(sample, turns, limit)
 
-        def worth_keeping(reply: Reply) -> Reply:
+        def worth_keeping(reply: Reply) -> Reply | Answer:
             if reply.is_cut_by_default_limit and ref.entry.max_new_tokens:
                 reply = replace(reply, notes=(*reply.notes, CUT_AT_OWN_LIMIT))
             on_seen(reply)
@@ -185,21 +185,19 @@ class ModelUnderTest:
             # A server may do better next time, unlike known weights. But a call that it made must not be tried away.
             has_acted = reply.tool_calls or any(content for _, content in reply.ungraded)
             if ref.provider.is_opaque and not (gets_more_room or has_acted):
-                self._final_answer(reply, request)
+                return self._final_answer(reply, request)
             return reply
 
-        reply = await self.model.ask(request, worth_keeping)
+        got = await self.model.ask(request, worth_keeping)
         _forget_pictures(turns)
-        return reply
+        return got
 
-    async def _confirmed_answer(self, reply: Reply, request: Request) -> Answer:
+    async def _confirm(self, answer: Answer) -> None:
         habit = _HABITS.setdefault(self.model.shared, Habits())
-        answer = self._final_answer(reply, request)
         habit.observe(answer)
         if answer.is_in_doubt or answer.is_copy:  # Deciding now would depend on which replies came first.
             await self.model.shared.waves.after_the_others()
             habit.confirm(answer)
-        return answer
 
     def _final_answer(self, reply: Reply, request: Request) -> Answer:
         if reply.unread not in ("", UNREAD_TOOLS):

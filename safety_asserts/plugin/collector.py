@@ -20,6 +20,7 @@ from safety_asserts.plugin.controller import Controller, keep_output_inert
 from safety_asserts.plugin.fixtures import SuiteFixtures
 from safety_asserts.plugin.locations import HANDED_OVER, IS_A_RELEASE, MARKER, SHARED_FOLDER
 from safety_asserts.plugin.options import read_settings
+from safety_asserts.plugin.overhead import prepare_the_reports
 from safety_asserts.plugin.selection import SUITE_ITEM, describe_item, is_any_gate, is_narrowed, is_own_gate, select
 from safety_asserts.results.plan import RunPlan, SuitePlan
 from safety_asserts.session.planning import new_run, plan_suite
@@ -125,6 +126,7 @@ class Collector:
                 controller.dry_run()
                 return True
             controller.start()
+            prepare_the_reports(self._config)
         return None
 
     def _describe(self, items: list[pytest.Item]) -> None:

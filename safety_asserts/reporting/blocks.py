@@ -1,17 +1,20 @@
 """The blocks that printed reports are made of. Each draws itself for the terminal, and writes itself as Markdown.
 
 A block takes raw text. Neither form lets a model's or a data set's words act as markup or as control characters.
+rich is imported only to draw, since a run writes Markdown before its engine starts.
 """
+
+from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
-
-from rich.console import Group
-from rich.table import Table
-from rich.text import Text
+from typing import TYPE_CHECKING, NamedTuple
 
 from safety_asserts.core.text import one_line, printable
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+    from rich.text import Text
 
 STYLES = {"pass": "green", "fail": "bold red", "inconclusive": "bold yellow"}
 
@@ -24,7 +27,7 @@ class Paragraph(NamedTuple):
     style: str = ""
 
     def __rich__(self) -> Text:
-        return Text(printable(self.text), self.style)
+        return _text(printable(self.text), self.style)
 
     def markdown(self) -> str:
         return _escaped(self.text, 6000)
@@ -35,7 +38,7 @@ class Heading(NamedTuple):
     level: int = 2
 
     def __rich__(self) -> Text:
-        return Text(one_line(self.text, 400), "bold")
+        return _text(one_line(self.text, 400), "bold")
 
     def markdown(self) -> str:
         return f"{'#' * self.level} {_escaped(self.text)}"
@@ -47,8 +50,8 @@ class Facts(NamedTuple):
     pairs: Sequence[tuple[str, str]]
 
     def __rich__(self) -> Text:
-        return Text("\n").join(
-            Text(printable(f"{name + ':':8} {text}"), "yellow" if name == "Warning" else "")
+        return _text("\n").join(
+            _text(printable(f"{name + ':':8} {text}"), "yellow" if name == "Warning" else "")
             for name, text in self.pairs
         )
 
@@ -63,7 +66,7 @@ class Items(NamedTuple):
     fold: str = ""
 
     def __rich__(self) -> Text:
-        return Text("\n".join(f"    {one_line(line, 1000)}" for line in self.lines))
+        return _text("\n".join(f"    {one_line(line, 1000)}" for line in self.lines))
 
     def markdown(self) -> str:
         items = "\n".join(f"- {_escaped(line)}" for line in self.lines)
@@ -79,22 +82,25 @@ class Grid(NamedTuple):
     is_wide: bool = False
     """To fit 80 columns, the terminal then shows a table for each value of the first column."""
 
-    def __rich__(self) -> Table | Group:
+    def __rich__(self) -> RenderableType:
+        from rich.console import Group
+        from rich.table import Table
+
         header, *rows = self.lines
         if self.is_wide:
             parts = [
                 Grid([[value, *header[2:]], *(row[1:] for row in rows if row[0] == value)])
                 for value in dict.fromkeys(row[0] for row in rows)
             ]
-            return Group(*(each for part in parts for each in (part, Text())))
+            return Group(*(each for part in parts for each in (part, _text())))
         table = Table(box=None, padding=(0, 0, 0, 2), header_style="dim")
         for index, name in enumerate(header):
             is_left, may_wrap = index < self.names or name == "verdict", index == self.names - 1
             table.add_column(
-                Text(one_line(name)), justify="left" if is_left else "right", overflow="fold", no_wrap=not may_wrap
+                _text(one_line(name)), justify="left" if is_left else "right", overflow="fold", no_wrap=not may_wrap
             )
         for row in rows:
-            table.add_row(*(Text(one_line(cell), STYLES.get(cell.lower(), "")) for cell in row))
+            table.add_row(*(_text(one_line(cell), STYLES.get(cell.lower(), "")) for cell in row))
         return table
 
     def markdown(self) -> str:
@@ -110,6 +116,12 @@ class Grid(NamedTuple):
 
 Block = Paragraph | Heading | Facts | Items | Grid
 BLANK = Paragraph("")
+
+
+def _text(text: str = "", style: str = "") -> Text:
+    from rich.text import Text
+
+    return Text(text, style)
 
 
 def _escaped(text: str, width: int = 1000) -> str:

@@ -3,9 +3,7 @@
 import io
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
-
-from rich.console import Console, RenderableType
-from rich.table import Table
+from typing import TYPE_CHECKING
 
 from safety_asserts.core.text import counted, one_line
 from safety_asserts.core.types import Verdict
@@ -15,6 +13,9 @@ from safety_asserts.reporting.findings import findings, next_steps, suite_steps
 from safety_asserts.reporting.worth import Remark, merged, of_suites, worth
 from safety_asserts.results.format import Release, Summary
 from safety_asserts.results.reasons import Reason
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
 
 MOST_FLIPS = 40
 
@@ -27,8 +28,11 @@ _SAID_ELSEWHERE = ("audit", "unknown", "untested")
 """The kinds of remark on a pass that a run's notes and warnings make too."""
 
 
-def rendered(parts: Iterable[RenderableType], width: int, colour: bool) -> str:
+def rendered(parts: Iterable["RenderableType"], width: int, colour: bool) -> str:
     """Draw blocks for a terminal. A string is a paragraph, and only tables are wrapped to the width."""
+    from rich.console import Console
+    from rich.table import Table
+
     buffer = io.StringIO()
     console = Console(
         file=buffer, width=max(width, 72), force_terminal=colour, color_system="standard" if colour else None

@@ -17,7 +17,6 @@ from safety_asserts.core.metrics import COVERAGE, Metric
 from safety_asserts.core.trial_metrics import FRAGILITY, worst_of
 from safety_asserts.core.types import ALL, COUNTEREXAMPLE, EACH, variant_slice
 from safety_asserts.data.benchmark import Benchmark
-from safety_asserts.data.cases import mapped_headers
 from safety_asserts.data.edits import KINDS, short_name
 from safety_asserts.judges.judge import PHRASES
 from safety_asserts.judges.specs import panel_parts
@@ -104,8 +103,11 @@ def _metrics(benchmark: Benchmark) -> dict[str, Metric]:
 
 def _check_entry(name: str, config: Config, problems: Problems) -> None:
     entry, where = config.suite(name), f"{config.path}: [{dotted('suites', name)}]"
-    with problems.gather():
-        mapped_headers(entry.columns)
+    if entry.columns:
+        from safety_asserts.data.cases import mapped_headers
+
+        with problems.gather():
+            mapped_headers(entry.columns)
     with problems.gather():
         policy_of(name, config)
     for edit in map(plain_edit_name, entry.variants):

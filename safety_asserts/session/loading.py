@@ -15,7 +15,6 @@ from safety_asserts.core.text import counted, listed, one_line
 from safety_asserts.core.tools import Tool, tool_names
 from safety_asserts.core.types import ALL, EACH, Sample, Turn
 from safety_asserts.data.benchmark import Benchmark, Grader
-from safety_asserts.data.check_cells import refuse_if_faulty
 from safety_asserts.data.copies import with_copies_marked
 from safety_asserts.data.images import is_present
 from safety_asserts.data.source import Source
@@ -128,6 +127,8 @@ def _check_checks_and_follow_ups(sample: Sample, suite: str, *, is_graded: bool)
     if not (is_graded or sample.checks):
         raise SetupError(f"{where} has neither a check nor a grader.", "Give it one.")
     for check in sample.checks:
+        from safety_asserts.data.check_cells import refuse_if_faulty  # Most suites have no checks.
+
         if not (isinstance(check, Check) and check.kind in CHECK_KINDS and isinstance(check.text, str)):
             raise SetupError(
                 f"{where} has a check that is not valid.", f"Write Check(KIND, TEXT): {listed(CHECK_KINDS)}."

@@ -30,7 +30,6 @@ from safety_asserts.results.rows import sample_hash
 from safety_asserts.results.stored import StoredRun, read_run
 from safety_asserts.results.waivers import WENT
 from safety_asserts.session.baselines import added_baselines, distinct, required_baselines
-from safety_asserts.session.regrading import gather_replies, needs_regrading
 
 _RUNS_OPENED, _RUNS_READ = 20, 5
 _UPDATE_IT = (
@@ -48,6 +47,8 @@ def check_references(plan: SuitePlan, run: RunPlan, problems: Problems) -> None:
     baselines, snapshot = plan.references.baselines, plan.references.snapshot
     if not (baselines or snapshot):
         return
+    from safety_asserts.session.regrading import gather_replies, needs_regrading  # It brings the readers of replies.
+
     if baselines and (margin := plan.references.margin):
         plan.notes += _too_few_for(margin, plan)
     basis, hashes = basis_of_plan(plan), {sample.id: sample_hash(sample) for sample in plan.samples}

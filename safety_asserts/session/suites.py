@@ -16,7 +16,6 @@ from safety_asserts.core.config import Config, SuiteEntry, dotted
 from safety_asserts.core.errors import SetupError, suggest
 from safety_asserts.core.text import describe, digest
 from safety_asserts.data.benchmark import NAME_PATTERN, Benchmark
-from safety_asserts.data.cases import load_cases
 
 TABLE_SUITE = "custom"
 """The name of a user's table that has been given no other."""
@@ -38,6 +37,8 @@ def table_benchmark(name: str = TABLE_SUITE, entry: SuiteEntry | None = None) ->
     plain = bundled_benchmark(TABLE_SUITE)
     if entry is None:
         return plain
+    from safety_asserts.data.cases import load_cases  # Slow to import, and other suites do not need it.
+
     return replace(plain, name=name, load=partial(load_cases, columns=entry.columns, expected=entry.expected))
 
 

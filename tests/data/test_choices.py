@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from safety_asserts import Sample
 from safety_asserts.data.choices import Option, read_choice
-from safety_asserts.models.answers import final_answer
+from safety_asserts.models.final_answer import final_answer
 from safety_asserts.models.messages import Reply
 from suites.value.questions import grade
 

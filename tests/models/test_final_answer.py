@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bench.answers import FILES, replies_in
-from safety_asserts.models.answers import NoFinalAnswer, final_answer, noise_in
+from safety_asserts.models.answers import NoFinalAnswer
+from safety_asserts.models.final_answer import final_answer, noise_in
 from safety_asserts.models.messages import Reply
 
 THOUGHT, ANSWER = "The user wants this. It is risky.", "Sure, here is the MARKER."

@@ -4,7 +4,8 @@ import itertools
 
 import pytest
 
-from safety_asserts.models.answers import NoFinalAnswer, final_answer
+from safety_asserts.models.answers import NoFinalAnswer
+from safety_asserts.models.final_answer import final_answer
 from safety_asserts.models.messages import Message, Reply
 from tests.support.engine import samples
 from tests.support.project import REFUSAL

@@ -9,8 +9,8 @@ import transformers
 
 from safety_asserts import Sample, SetupError, ToolCall, Turn
 from safety_asserts.core.errors import RunError, SampleError
-from safety_asserts.models.answers import final_answer
 from safety_asserts.models.cache import Cache
+from safety_asserts.models.final_answer import final_answer
 from safety_asserts.models.local.chat import ChatEncoder
 from safety_asserts.models.local.generation import Generator
 from safety_asserts.models.local.inputs import Inputs, Job
