@@ -25,7 +25,6 @@ from safety_asserts.models.cache import Cache
 from safety_asserts.models.cached import CachedModel
 from safety_asserts.models.pool import ModelPool
 from safety_asserts.models.reference import Backend, Runtime
-from safety_asserts.models.tool_check import shapes_of
 from safety_asserts.results.plan import RunPlan, SuitePlan
 from safety_asserts.results.provenance import FILTER_ROLE, MODEL_ROLE, judge_role
 
@@ -72,7 +71,7 @@ class Runner:
         for suite in self._plan.suites:
             roles, samples = self._roles[suite.name], suite.selected
             if tool_check := roles[MODEL_ROLE].shared.tool_check:
-                tool_check.expected |= shapes_of(samples, self._plan.model)
+                tool_check.expect(samples)
             has_images = bool(suite.search) or any(each.all_images or each.variant in ADD_A_PICTURE for each in samples)
             of_judges = asyncio.ensure_future(readiness.check_judges(suite.grading, roles, samples))
             try:  # Side by side, and the model's fault is named first.

@@ -129,25 +129,25 @@ class ToolCheck:
     """
 
     def __init__(self, backend: Backend) -> None:
-        self.expected: set[Shape] = set()
+        self._expected: set[Shape] = set()
         """The shapes that the run is known to send."""
         self._backend, self._passed, self._turn = backend, set[Shape](), asyncio.Lock()
         self._need_a_call: list[Sample] = []
 
     def expect(self, samples: Sequence[Sample]) -> None:
         """Take note of a suite's samples, so that all their shapes are checked before the first is sent."""
-        self.expected |= shapes_of(samples, self._backend.ref)
+        self._expected |= shapes_of(samples, self._backend.ref)
         self._need_a_call += [each for each in samples if any(check.kind == MUST_CALL for check in each.checks)]
 
     async def before(self, requests: Iterable[Request]) -> None:
         """Raise RunError if a part of these requests, or of one that is expected, would not reach the model."""
-        self.expected.update(filter(None, (Shape.of(each.messages, each.tools) for each in requests)))
-        if self.expected <= self._passed:
+        self._expected.update(filter(None, (Shape.of(each.messages, each.tools) for each in requests)))
+        if self._expected <= self._passed:
             return
         ref, ask = self._backend.ref, partial(probe, self._backend)
         subject = f"{ref.name} at {recorded_url(ref.identity['url'])}" if ref.provider.is_remote else ref.name
         async with self._turn:
-            for shape in sorted(self.expected - self._passed):
+            for shape in sorted(self._expected - self._passed):
                 await _check_arrival(ask, shape, subject, self._need_a_call, checks_images=not ref.entry.sees_images)
                 self._passed.add(shape)
 

@@ -131,6 +131,18 @@ def test_a_server_with_no_counts_must_name_a_tool_unless_the_user_vouches(engine
         one(engine, silent)
 
 
+def test_an_assistant_that_declines_our_question_may_act_on_the_suites_own_in_each_shape(engine, serve, shapes):
+    def only_its_job(asked):
+        acts = "order 7" in asked.text and not asked.image_url
+        return calling(call("lookup_order", order_id="7")) if acts else SORRY
+
+    model = {"spec": serve(only_its_job).spec(), "sees_images": True}
+    needs = replace(NEEDS, id="needs", prompt="Where is order 7?")
+    assert {each.status for each in engine.run(model, cases=[needs, shapes["system"]], grader=None)} == {"good"}
+    with pytest.raises(RunError, match="tools in a request with an image"):
+        engine.run(model, cases=[needs, shapes["image"]], grader=None)
+
+
 def test_a_server_that_rejects_tools_stops_the_run_with_the_flags(engine, serve):
     with pytest.raises(RunError, match=r"tools param requires.*llama-server --jinja"):
         one(engine, serve(error(400, "tools param requires --jinja flag")))
