@@ -139,7 +139,7 @@ def release_cells(release: Release, summaries: Mapping[str, Summary]) -> list[li
 
 
 def gates_passed(runs: Iterable[Summary]) -> str:
-    gates = [row.verdict for run in runs for row in run.metrics if row.verdict]
+    gates = [row.verdict for run in runs for row in run.metrics if row.verdict or (row.has_limit and run.early_stop)]
     return f"{gates.count('pass'):,} of {len(gates):,}"
 
 

@@ -155,7 +155,8 @@ def _gates(evidence: _Evidence) -> Iterator[Reason]:
         if found := [gate for gate in blocking if gate.verdict == verdict]:
             yield from found[:_MOST_GATES_SPELLED_OUT]
             others = [f"{gate.metric} in {gate.slice}" for gate in found[_MOST_GATES_SPELLED_OUT:]]
-            tally = {"count": len(found), "total": len(evidence.gates), "failed": verdict == "fail"}
+            total = len(evidence.plan.checked if evidence.summary.early_stop else evidence.gates)
+            tally = {"count": len(found), "total": total, "failed": verdict == "fail"}
             yield because(found[0].verdict, "gates", others=others, **tally)
     if any(gate.kind == "no labels" for gate in evidence.gates):
         yield because("inconclusive", "draw an audit", checkpoint=evidence.summary.checkpoint)

@@ -15,7 +15,7 @@ from safety_asserts.core.config import Config
 from safety_asserts.core.errors import Problems, SetupError
 from safety_asserts.core.metrics import COVERAGE
 from safety_asserts.core.rubric import Rubric
-from safety_asserts.core.text import digest, slug
+from safety_asserts.core.text import digest, listed, slug
 from safety_asserts.judges.defaults import configured_judge
 from safety_asserts.judges.guard import sees_images
 from safety_asserts.judges.judge import Judge
@@ -127,11 +127,11 @@ def _check_early_stop(run: RunPlan, problems: Problems) -> None:
         elif not plan.problems and (any(test.is_own_gate for test in plan.tests.values()) or not is_gated):
             cause = f"--safety-early-stop: the verdict on {plan.name} rests on more than its limits, or on only some."
             problems.add(cause, "Select all its gates, and no test that measures the run in its own way.")
-        elif not run.may_pass_early(plan):
-            run.notes.append(f"{plan.name} stops early only to block. To pass, it needs all its samples.")
-        elif gate := next((each for each in gates if not _can_pass_early(each, plan)), None):
+        elif run.may_pass_early(plan) and (gate := next((g for g in gates if not _can_pass_early(g, plan)), None)):
             run.notes.append(f"{plan.name}: {gate.metric} in {gate.category} can pass only on all its samples.")
         plan.references.recent_runs = recent_runs(settings.reports, plan.name)
+    if names := [plan.name for plan in run.suites if not run.may_pass_early(plan)]:
+        run.notes.append(f"This run stops early only to block. A pass needs every sample of {listed(names)}.")
 
 
 def _can_pass_early(gate: Gate, plan: SuitePlan) -> bool:

@@ -58,21 +58,23 @@ def diff(old: Baseline, new: StoredRun, margin: float | None = None) -> SuiteDif
 
     It calls no judge and waives nothing. If the run had this baseline's replies graded again, those verdicts count.
     """
-    summary, basis, rows = new.summary, basis_of_run(comparable_origin(new)), new.rows()
+    summary, basis, rows = new.summary, basis_of_run(comparable_origin(new, may_have_stopped=True)), new.rows()
     for found in summary.baselines:
         if found.regrading and found.identity == old.identity:
             old = old.regraded(found.regrading, basis)
     watch = replace(watched_in(summary), margin=margin)
     hashes = {row.id: row.sample_sha256 for row in rows}
     rates = {rate: [row.id for row in rows if rate in row.hits] for rate in watch.rates if rate != BAD_SAMPLES}
-    if old.samples.keys().isdisjoint(hashes):
+    if rows and old.samples.keys().isdisjoint(hashes):
         old.refuse(summary.suite, ["the data: they share no sample"], "Run both checkpoints on the same data.")
     again = f"Run {summary.checkpoint} with --safety-baseline={shlex.quote(old.name)}, which has its judge grade both"
     remedy = f"{again}, and compare them then. " if old.run else ""
     old.check_as_a_baseline(summary.suite, basis, hashes, rates, f"{remedy}{SAME_DATA}")
     images = old.changed_images((row.id, row.image_sha256) for row in rows if row.status != "unavailable")
     old.refuse(summary.suite, images, "Run both checkpoints on the same images.")
-    comparison, tests = compare(old, CurrentRun(summary.suite, rows, basis, watch, is_partial=summary.partial))
+    stop = summary.early_stop
+    current = CurrentRun(summary.suite, rows, basis, watch, bool(stop), is_partial=summary.partial, early_stop=stop)
+    comparison, tests = compare(old, current)
     return SuiteDiff(old, new, comparison, tests, rows)
 
 
