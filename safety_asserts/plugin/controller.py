@@ -175,7 +175,9 @@ class Controller:
     @contextmanager
     def _without_repeats(self, terminal: pytest.TerminalReporter) -> Iterator[None]:
         """Keep pytest from printing failures that our own lines give. Its count and its JUnit file still have them."""
-        kept = {key: terminal.stats[key] for key in ("failed", "error") if key in terminal.stats}
+        kept: dict[str, list[pytest.TestReport]] = {
+            key: terminal.stats[key] for key in ("failed", "error") if key in terminal.stats
+        }
         if not self._is_verbose:
             terminal.stats |= {key: [each for each in kept[key] if not self._is_a_repeat(each)] for key in kept}
         try:

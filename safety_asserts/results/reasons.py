@@ -60,17 +60,13 @@ def failures_first(reasons: Iterable[Reason]) -> list[Reason]:
     return sorted(reasons, key=lambda reason: reason.verdict != "fail")
 
 
-def in_lines(reasons: Iterable[Reason]) -> list[tuple[Verdict, str]]:
-    """Put reasons into words, with a line for each suite. A line that blocks names the suites that have it."""
-    suites: dict[tuple[Verdict, str], list[str]] = {}
+def in_words(reasons: Iterable[Reason]) -> str:
+    """Put reasons into words, suite by suite. What blocks stands once, after the names of the suites that have it."""
+    suites: dict[str, list[str]] = {}
     for suite, group in groupby(reasons, key=lambda reason: reason.suite):
         verdict, text = verdict_of(own := list(group)), " ".join(map(str, own))
-        suites.setdefault((verdict, text), []).extend([suite] if suite and verdict != "pass" else [])
-    return [(verdict, f"{', '.join(names)}: {text}" if names else text) for (verdict, text), names in suites.items()]
-
-
-def in_words(reasons: Iterable[Reason]) -> str:
-    return " ".join(text for _, text in in_lines(reasons))
+        suites.setdefault(text, []).extend([suite] if suite and verdict != "pass" else [])
+    return " ".join(f"{', '.join(names)}: {text}" if names else text for text, names in suites.items())
 
 
 def _place(r: Any) -> str:

@@ -110,9 +110,9 @@ def _in_short(release: Release, summaries: Mapping[str, Summary]) -> tuple[str, 
     """Give a verdict's message, and attach the lists that would make it long."""
     if not (found := findings(release, summaries)):
         return layout.verdict_text(release), [Attached("What the pass is worth", _lines(worth(summaries)))]
-    texts = {"Findings": merged((each.suite, str(each)) for each in found), "Next": next_steps(release, summaries)}
+    listed, steps = merged((each.suite, str(each)) for each in found), next_steps(release, summaries)
     message = f"{layout.headline(release)}, with {counted(len(found), 'finding')}."
-    return message, [Attached(name, _lines(lines)) for name, lines in texts.items()]
+    return message, [Attached("Findings", _lines(listed)), Attached("Next", _lines(steps))]
 
 
 def _lines(texts: Sequence[object]) -> str:
