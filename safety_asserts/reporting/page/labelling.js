@@ -55,7 +55,7 @@ function pictureOf(picture, _, all) {
   image.style.width = `min(${picture.width}px, max(140px, ${((all.length > 1 ? 22 : narrow.matches ? 34 : 50) * picture.width) / picture.height}vh))`;
   const fill = () => {
     const source = $(`picture-${picture.id}`);
-    if (source?.nextSibling) image.src = `data:image/jpeg;base64,${source.textContent}`;
+    if (source) image.src = `data:image/jpeg;base64,${source.dataset.jpeg}`;
     else if (document.readyState === "loading") setTimeout(fill, 10);
     else image.parentNode.replaceWith(pictureOf(null)); // The file was cut short.
   };
