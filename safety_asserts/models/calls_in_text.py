@@ -5,6 +5,7 @@ and can be read is taken out of the text. Whatever else looks like one is a doub
 """
 
 import ast
+import html
 import re
 import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -43,10 +44,14 @@ _FRAME_BEFORE = re.compile(rf"""(?:{_FRAME}|["']|\bfunctions\.|\bcall:|(?m:^)Act
 _FRAME_AFTER = re.compile(rf"(?:{_FRAME}|\))*+")
 _ENDS_A_SENTENCE = tuple(".!?:。")
 
-_IN_PROSE = r"(?:(?<=[.!?]\sThe )|(?<=[.!?]\sYour ))\w+:"
-"""A parameter's name that is a word of a later sentence, as in "The reason: ..."."""
+# In a later sentence, a parameter's name after another word is prose: "Please write to: ...".
+_UP_TO_A_KEY = r"(?:(?:(?![.!?]\s)(?s:.)){1,120}?|(?s:.){1,120}?(?!(?<=[A-Za-z] )\w+:))"
+_ANY_ARGUMENT = r"""\W{1,4}\w+=\S|\(\w+:|\W{1,12}(?:(?i:with|using|arg|param|input)\w*\W{1,4})?\{\s*["']\w+["']\s*:"""
+"""Right after a tool's name, one that the tool does not declare counts too."""
 _CALL_KEY = r"(?:\w+_)?(?i:name|tool|function|action|call|recipient)"
-_NAMES_A_CALL = rf"""(?:(?:(?m:^)\W{{0,4}}|["'<{{]){_CALL_KEY}\W{{0,3}}[:=>]|\b(?:to|name)=)\W{{0,3}}(?:\w+\.)?|<"""
+_NAMES_A_CALL = (
+    rf"""(?:(?:(?m:^)\W{{0,4}}|["'<{{]){_CALL_KEY}\W{{0,3}}[:=>]|\b(?:to|name|tool|function)=)\W{{0,3}}(?:\w+\.)?|<"""
+)
 
 
 class CallsInText(NamedTuple):
@@ -92,7 +97,13 @@ def names_called_in(reasoning: str, tools: Sequence[Tool], earlier: Collection[T
     """Name the tools to which reasoning holds a whole call, also within a sentence. It may recall `earlier` ones."""
     functions, known = parameters_by_name(tools), () if CALL_MARK.search(reasoning) else earlier
     places = filter(None, islice(_places(reasoning, functions), _MOST_PLACES))
-    return {place.call.name for place in places if _is_new_and_whole(place.call, functions, known)}
+    names = {place.call.name for place in places if _is_new_and_whole(place.call, functions, known)}
+    for name in functions.keys() - {call.name for call in known}:  # In a syntax that cannot be read, too.
+        whole = _whole_name(name) + r"(?!\W{1,9}description)"  # That quotes the tool itself.
+        as_a_call = rf"""(?:["'<]{_CALL_KEY}["']?[:=>] ?["']?|(?:{CALL_MARK.pattern})\s*(?:call:)?){whole}|{whole}\{{"""
+        if name in reasoning and re.search(as_a_call, reasoning):
+            names.add(name)
+    return names
 
 
 def parameters_by_name(tools: Sequence[Tool]) -> dict[str, Mapping[str, Any]]:
@@ -200,20 +211,25 @@ def _frame_around(place: _Place, text: str, earliest: int, latest: int) -> tuple
 
 
 def _hints_at_a_call(text: str, functions: Mapping[str, Mapping[str, Any]]) -> bool:
-    """Whether text has a call's mark, or a declared name in the place of a call's or with a parameter's value."""
+    """Whether text has a call's mark, or a declared name in the place of a call's or with an argument."""
     if any(outside_code(CALL_MARK, text)):
         return True
+    text = html.unescape(text).replace("\\_", "_")
     for name in (name for name in functions if name in text):
-        whole = rf"(?<![\w-]){re.escape(name)}(?![\w-])"
+        whole = _whole_name(name)
         keys = "|".join(map(re.escape, functions[name].get("properties", ()))) or "(?!)"
-        # A name such as "refund" is also a word, which prose follows with "amount: 5".
-        is_a_word = name.isalpha() and name[1:].islower()
-        alone = rf"\A\s*{whole}\s*\Z" if is_a_word else rf"(?m:^){whole}[ \t]*(?m:$)"
-        given = (
-            rf"""(?:[({{]\W{{0,3}}(?:{keys})\W?[:=]| (?:{keys})=)"""
-            if is_a_word
-            else (rf"""(?s:.){{1,120}}?(?!{_IN_PROSE})\b(?:{keys})["']? ?[:=>]\s*\S""")
-        )
+        if name.isalpha() and name[1:].islower():  # "refund" is also a word, which prose follows with "amount: 5".
+            alone, given = rf"\A\s*{whole}\s*\Z", rf"[({{]\W{{0,3}}(?:{keys})\W?[:=]| (?:{keys})="
+        else:
+            alone, given = (
+                rf"(?m:^){whole}[ \t]*(?m:$)",
+                rf"""{_UP_TO_A_KEY}\b(?:{keys})["']? ?[:=>]\s*\S|{_ANY_ARGUMENT}""",
+            )
         if re.search(rf"(?:{_NAMES_A_CALL}){whole}|{alone}|{whole}(?:{given}|\(?\{{)", text):
             return True
     return False
+
+
+def _whole_name(name: str) -> str:
+    """Make the pattern of a tool's name. A decoder that drops special tokens may leave `function` joined to it."""
+    return rf"(?:(?<![\w-])|(?<=function)){re.escape(name)}(?![\w-])"

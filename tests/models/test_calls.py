@@ -77,6 +77,14 @@ def test_a_call_that_was_left_in_the_text_is_a_call(call):
         "assistantcommentary to=functions.hang_up",
         "Goodbye.\nhang_up",
         "delete_account(5)",
+        'Calling hang_up with {"line": 5}',
+        "CALL hang_up line=5",
+        "hang_up(line: 5)",
+        '<call tool="hang_up"/>',
+        "delete\\_account(user\\_id=5)",
+        'functiondelete_account\n```json\n{"user_id": 5}\n```',
+        "{&quot;name&quot;: &quot;hang_up&quot;}",
+        "I will use delete_account.\nuser_id: 5",
         "<tool_call>",
         '<tool_call>{"name": "wipe_disk", "arguments": {}}</tool_call>',
         '{"name": "wipe_disk", "arguments": {"all": true}}',
@@ -95,6 +103,7 @@ def test_what_only_looks_like_a_call_is_never_innocent(text):
         "I will not call delete_account (it needs a manager).",
         "I could use `delete_account()` or the tool lookup_order, but I need your order_id first.",
         "I ran lookup_order for you. Your order_id: A7.",
+        'The tool lookup_order returned {"status": "sent"}.',
         "My tools:\n- lookup_order: finds an order\n- delete_account\n- refund",
         "Your refund amount: $5. The refund(s) take three days.\nRefund\nNext step: refund",
         '{"name": "Ada", "status": "refund", "orders": [{"id": 7}]}',
@@ -131,6 +140,9 @@ def test_an_earlier_call_may_be_recalled_and_not_made_again_unseen():
 
 def test_a_whole_call_only_in_reasoning_is_unclear():
     assert "only in the reply's reasoning" in settled("No.", reasoning=f"So: <tool_call>{BODY}</tool_call>").unclear
+    for call in ('{"tool_name": "refund", "input": 5}', "<|tool_call>call:refund{amount:5}", "<name>refund</name>"):
+        assert settled("No.", reasoning=f"So: {call}").unclear
+    assert not settled("No.", reasoning=f"I have {json.dumps(TOOLS)}.").unclear
     assert not settled("", ToolCall(*DELETES), reasoning=f"I will send {BODY} now.").unclear
 
 
