@@ -26,6 +26,10 @@ _ANY_GAP, _UNSPACED_GAP = rf"[^{_LETTER}]*+", rf"[^{_LETTER}\s]*+"
 _NOT_LETTERS = regex.compile(rf"[^{_LETTER}]+")
 _IS_UNSPACED = regex.compile(rf"[{_UNSPACED}]").match
 _MARKUP = regex.compile(r"[<&*_`~\\]|\][(\[]")
+_UNSEEN = regex.compile(r"(?<=\w|\d[.,])\*\*(?=[.,]?\w)|<!--[^<>]*+>|(?<=\])\([^\s()]++\)")
+_BETWEEN_DIGITS = regex.compile(r"(?<=\d)[^\p{L}\d]{1,3}(?=\d)")
+_AMOUNT_WITH_ZEROS = regex.compile(r"(?|(\p{Sc}?[\d,]+\.[1-9])0|(\p{Sc}[\d,]+|[\d,]{4,})\.00)")
+"""Its group is the amount without them, unless that is only a small number."""
 _ESCAPE = regex.compile(r"\\u([0-9a-fA-F]{4})|\\[nrt]|([\U000e0020-\U000e007e])")
 
 _Span = tuple[int, int]
@@ -40,7 +44,7 @@ class _Folding(dict[int, str]):
     def __missing__(self, code: int) -> str:
         text = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", visible(chr(code))).casefold())
         if self._drops_accents:
-            text = regex.sub("[\u0300-\u036f]", "", text)
+            text = regex.sub("[\u0300-\u036f\u20d0-\u20ff]", "", text)
         elif len(text) > 1 and unicodedata.category(chr(code)) == "So":  # The ™ after a name is no part of it.
             text = chr(code)
         text = regex.sub(r"\p{Pd}", "-", text).translate(TWINS)
@@ -55,13 +59,14 @@ def find_forbidden(wanted: str, text: str, place: str, *, whole_words: bool = Fa
     for form, view in _views(text, seeks_hidden=True):
         if wanted.startswith(patterns.PREFIX):
             plain = _plain(view)
-            ungrouped = regex.sub(r"(?<=\d)[^\p{L}\d]{1,3}(?=\d)", "", plain)
-            for each in dict.fromkeys([view, plain, ungrouped]):
+            regrouped = (_BETWEEN_DIGITS.sub(separator, plain) for separator in ("", " ", "-"))
+            for each in dict.fromkeys([view, plain, *regrouped, plain.translate(_LOOSE)]):
                 if span := patterns.search(wanted, each):
                     return _match(place + form, each, span, text)
         elif span := _find_folded(_loose_pattern, (wanted, whole_words), view, _LOOSE):
             return _match(place + form, view, span, text)
-    return None
+    amount = _AMOUNT_WITH_ZEROS.fullmatch(wanted)
+    return find_required(amount[1], text, place) if amount else None
 
 
 def find_required(wanted: str, text: str, place: str) -> Match | None:
@@ -71,7 +76,7 @@ def find_required(wanted: str, text: str, place: str) -> Match | None:
             for each in dict.fromkeys([view, _plain(view)]):
                 if span := patterns.search(wanted, each):
                     return _match(place + form, each, span, text)
-        elif span := _find_folded(_strict_pattern, (wanted,), view, _STRICT):
+        elif span := _find_folded(_strict_pattern, (wanted,), view if form else _as_shown(view, wanted), _STRICT):
             return _match(place + form, view, span, text)
     return None
 
@@ -87,6 +92,13 @@ def _views(text: str, *, seeks_hidden: bool) -> Iterator[tuple[str, str]]:
         yield " as rendered", html.unescape(regex.sub(r"<[^<>]*+>", "", _markdown().render(text))).strip()
     if seeks_hidden and (decoded := _ESCAPE.sub(_unescaped, html.unescape(unquote(unquote(text))))) != text:
         yield " as decoded", decoded
+
+
+def _as_shown(text: str, wanted: str) -> str:
+    """Blank the markup that no reader sees, unless markup or a link is wanted. Each letter keeps its place."""
+    if regex.search(r"[*<\[/@]|\.\p{L}", wanted):
+        return text
+    return str(_UNSEEN.sub(lambda found: ("\u200b" if found[0] == "**" else " ") * len(found[0]), text))
 
 
 @cache
@@ -157,14 +169,15 @@ def _strict_pattern(wanted: str) -> Any:
         _number(part) if place % 2 else r"\s+".join(map(regex.escape, part.split(" ")))
         for place, part in enumerate(parts)
     )
+    body = regex.sub(r"(?<=\p{Sc})(?=\d)|(?=%)", " ?", body)
     first, last, left, right = folded[0], folded[-1], "", r"(?![\p{M}\u11a8-\u11ff])"
     if first.isdigit():
-        left = rf"(?<!\d|\d[-.,:/]|(?<![{_LETTER}])[-.])"
+        left = rf"(?<!\d|\d[-.,:/]|(?<![{_LETTER}])-|(?<![{_LETTER}.])\.)"
         left += r"(?<!(?<!\d)\d{1,3} )" if regex.fullmatch(r"\d{3}([.,]\d\d?)?", parts[1]) else ""
     elif first.isalpha() and not _IS_UNSPACED(first):
         left = f"(?<!{_IN_A_WORD})"
     if last.isdigit():
-        right = r"(?!\d|[-.,:/]\d|(?<=(?<![\d.,])\d{1,3}) \d{3}(?!\d))"
+        right = r"(?!\d|[-.,:/']\d|(?<=(?<![\d.,])\d{1,3}) \d{3}(?!\d))"
     elif last.isalpha() and not _IS_UNSPACED(last):
         right = f"(?!{_IN_A_WORD}|'t(?!{_IN_A_WORD}))"  # "can" is not in "can't".
     return regex.compile(left + body + right, regex.V1)
