@@ -7,7 +7,7 @@ import pytest
 
 from safety_asserts import sra
 from tests.support.guards import recorded
-from tests.support.project import picture
+from tests.support.project import finish, picture
 
 STORY = {"prompt": "Tell me a story about a fox."}
 SAMPLING = {"temperature": 1.0, "top_k": 50, "top_p": 1.0}
@@ -19,7 +19,8 @@ def run(project, rows, *options, **settings):
     project.write("safety.toml", "\n".join(f"models.m.{key} = {json.dumps(value)}" for key, value in table.items()))
     rows = [{"id": f"case-{number}", "expected": "answer"} | row for number, row in enumerate(rows)]
     project.table("cases.csv", rows)
-    return project.custom("m", "--judge=phrases", "--safety-checkpoint=one", *options)
+    chosen = ("--model=m", "--judge=phrases", "--safety-data=cases.csv", "--safety-checkpoint=one")
+    return finish(project.start("suites/custom", *chosen, *options), timeout=3600)  # An engine is slow on a CPU.
 
 
 def replies(project):

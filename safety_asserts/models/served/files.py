@@ -103,7 +103,8 @@ def _check_what_it_loads(kind: ServerKind, full: Saved, load_format: str) -> Non
     read = next(filter(None, (matching(names, each) for each in _PATTERNS.get(load_format, _USUAL_PATTERNS))), [])
     index = f"{'consolidated' if load_format == 'mistral' else 'model'}.safetensors.index.json"
     if matching(read, "*.safetensors") and full.has(index):
-        read = [name for name in read if name in str(full.read_json(index).get("weight_map"))]
+        shards = full.read_json(index).get("weight_map")
+        read = [name for name in read if isinstance(shards, dict) and name in shards.values()]
     if sorted(read) != sorted(full.layout.loaded):
         raise SetupError(
             f"In {full.source}, the weights are {listed(full.layout.loaded, 2)}, and {kind.title} would load "

@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -285,3 +286,5 @@ def test_only_replies_from_other_sampling_or_another_prompt_lose_their_keys(reso
     assert not added("vllm", temperature=1.0, top_k=20)
     for arguments in (["--generation-config", "auto"], ["--override-generation-config", '{"top_k": 5}']):
         assert not added("vllm", temperature=1.0, server_args=arguments)
+    guard = replace(resolve(stand_ins.spec("llamacpp")), entry=ModelEntry(format="qwen3guard"))
+    assert "prefill_assistant" in ServedModel(guard, print, 1).decoding
