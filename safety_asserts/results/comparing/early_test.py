@@ -92,12 +92,13 @@ class EarlyTest:
 
     def changes(self, old: Baseline, rows: Sequence[OutcomeRow], waived: Mapping[str, Set[str]]) -> dict[Test, float]:
         """Say how one cluster changed in each test. An unknown counts for the checkpoint, so it starts no alarm."""
-        found: dict[Test, float] = defaultdict(float)
+        found = Counter[Test]()
         for (rate, name), pairs in paired(old, rows, self._watch, waived).items():
             if net := pairs.net_at_best:
                 for test in self._tests_fed_by(Test(old.identity, rate, name)):
-                    found[test] += net / self._largest[test]
-        return found
+                    found[test] += net
+        # A group that spans clusters shows in more of them than it will in the end.
+        return {test: max(-1, net / self._largest[test]) for test, net in found.items() if test in self._largest}
 
     def add(self, changes: Mapping[Test, float]) -> None:
         """Take the next cluster of the shuffle."""
