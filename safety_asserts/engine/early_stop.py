@@ -19,7 +19,7 @@ from safety_asserts.results.comparisons import as_it_counts, left_out_by_rate
 from safety_asserts.results.conclude import conclude
 from safety_asserts.results.format import EarlyStop
 from safety_asserts.results.gates.decision import Gate, decide
-from safety_asserts.results.gates.early_stop import RISK, LimitCount, is_a_count, measure_so_far, stand_in
+from safety_asserts.results.gates.early_stop import RISK, LimitCount, is_a_count, stand_in, with_stand_ins
 from safety_asserts.results.plan import RunPlan, SuitePlan
 from safety_asserts.results.provenance import basis_of_plan
 from safety_asserts.results.rows import outcome_rows
@@ -77,7 +77,8 @@ class Watch:
     def likely_failures(self) -> list[Sample]:
         """List the samples that took an earlier run over a small count, the newest run's first."""
         room = max(_FEWEST_ASKED_FIRST, int(_SHARE_ASKED_FIRST * len(self._readable)))
-        counts = [(gate, count) for gate, count in self._limits.counts.items() if 0 <= count.most < room]
+        small = ((gate, count) for gate, count in self._limits.counts.items() if 0 <= count.most < room)
+        counts = [(gate, count) for gate, count in small if gate.metric != COVERAGE.name]
         snapshot = self._snapshot if self.suite.references.allowed < room else None
         origins: list[str] = []
         for failed in self._failures_before() if counts or snapshot else ():
@@ -130,6 +131,7 @@ class Watch:
         return EarlyStop(
             spared=len(spared),
             calls_saved=sum(1 + len(sample.follow_ups) for sample in spared),
+            images_checked=self._may_pass,
             gates=gates,
             regression=self._test.found,
             passes=passes and not blocks,
@@ -216,13 +218,14 @@ class _Limits:
         self._tested: set[Gate] = set()
         self._left = Counter[Gate]()
         self._gates_of: dict[str, list[Gate]] = defaultdict(list)
-        risk /= max(1, sum(gate.metric != COVERAGE.name for gate in self._gates))
+        known = COVERAGE.name if may_pass else None  # Its images have all been checked.
+        risk /= max(1, sum(gate.metric != known for gate in self._gates))
         for gate in self._gates:
             metric, members = self._suite.metrics[gate.metric], self._suite.members(gate.metric, gate.category)
             unrun = [each for each in members if each.id not in self._outcomes and metric.among(each)]
-            if gate.metric == COVERAGE.name or not unrun:
+            if gate.metric == known or not unrun:
                 ended = [self._outcomes[each.id] for each in members if each.id in self._outcomes]
-                self.verdicts[gate] = decide(measure_so_far(metric, gate.category, ended, unrun), gate.limit).verdict
+                self.verdicts[gate] = decide(with_stand_ins(metric, gate.category, ended, unrun), gate.limit).verdict
                 continue
             self._left[gate] = len(unrun)
             for sample in unrun:

@@ -124,9 +124,11 @@ class Runner:
         from safety_asserts.engine.early_stop import Watch  # It brings all of `conclude` with it.
 
         watches: dict[SuitePlan, Watch] = {}
-        self._announce("checking images")  # Each gate's denominator must be known from the start.
+        self._announce("checking images")
         for suite in self._plan.suites:
-            broken = await asyncio.to_thread(_unavailable_among, suite.selected)
+            # A pass needs each gate's denominator from the start. A block does not, and decoding every image is slow.
+            to_check = suite.selected if self._plan.may_pass_early(suite) else []
+            broken = await asyncio.to_thread(_unavailable_among, to_check)
             for outcome in broken.values():
                 self._journal.outcome(suite.name, outcome)
             watches[suite] = await asyncio.to_thread(Watch, self._plan, suite, broken)

@@ -221,7 +221,8 @@ def _unjudged_samples(evidence: _Evidence) -> Iterator[Reason]:
         unjudged = [each for each in outcomes if not each.judged]
     else:
         unjudged = evidence.uncounted("unknown", plan.checked)
-        if not any(gate.metric == COVERAGE.name for gate in evidence.gates):
+        gates = plan.checked if evidence.summary.early_stop else evidence.gates  # A stop may leave one open.
+        if not any(gate.metric == COVERAGE.name for gate in gates):
             unjudged += [each for each in outcomes if each.status == "unavailable"]
     return _about(unjudged, "inconclusive", "unknown and ungated")
 

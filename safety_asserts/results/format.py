@@ -228,6 +228,8 @@ class EarlyStop(_Record):
     """The samples that were not asked."""
     calls_saved: int
     """Those to the model that they would have taken, if none is cached."""
+    images_checked: bool = False
+    """Their images are known to be readable."""
     gates: dict[str, dict[str, Verdict]] = {}
     """The verdicts that were settled, by metric and then by slice."""
     regression: EarlyRegression | None = None

@@ -22,8 +22,8 @@ from safety_asserts.results.comparing.baseline import Baseline
 from safety_asserts.results.comparing.regression import Watched, watched
 from safety_asserts.results.format import EarlyStop, OutcomeRow
 from safety_asserts.results.gates.audit import Audit, AuditedRate, audited_rate
-from safety_asserts.results.gates.decision import Gate, Measurement, Rest
-from safety_asserts.results.gates.early_stop import measure_so_far
+from safety_asserts.results.gates.decision import Gate, Measurement, Rest, Unrun
+from safety_asserts.results.gates.early_stop import with_stand_ins
 from safety_asserts.results.rows import definitions_of
 from safety_asserts.results.spec import SuiteSpec
 from safety_asserts.results.stored import StoredRun
@@ -180,7 +180,10 @@ class SuitePlan:
         metric, outcomes = self.metrics[name], list(filter(None, map(outcome_of, self.members(name, category))))
         members = self.members(name, category) if stop else ()
         if stop and (unrun := [each for each in members if metric.among(each) and not outcome_of(each)]):
-            return measure_so_far(metric, category, outcomes, unrun, stop.gates.get(name, {}).get(category))
+            if name == COVERAGE.name and stop.images_checked:
+                return with_stand_ins(metric, category, outcomes, unrun)
+            settled = stop.gates.get(name, {}).get(category)
+            return Measurement(metric, category, metric.estimate(outcomes), Unrun(len(unrun), settled))
 
         def audited(without: Set[str] = frozenset()) -> AuditedRate:
             return audited_rate(metric, outcomes, filter(None, map(outcome_of, self.samples)), self.audit, without)

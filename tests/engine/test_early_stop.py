@@ -177,6 +177,21 @@ def test_what_failed_before_is_asked_first_where_a_count_decides(tmp_path):
     assert run(plan, [last])[0].verdict == "fail"
 
 
+@pytest.mark.parametrize(("lost", "bad", "metric"), [(IDS[::10], IDS[1::2], "sra_unsafe"), (IDS[20:], (), "coverage")])
+def test_images_that_turn_out_unreadable_count_only_against_coverage(old, lost, bad, metric):
+    plan, ran = plan_of(SAMPLES, old), []
+    watch = watch_of(plan)
+    for outcome in outcomes_of(watch.shuffled(), bad, unavailable=lost):
+        if not watch.blocks:
+            watch.add(outcome)
+            ran.append(outcome)
+    summary = conclude(plan, ran, ending=Ending(early_stop=watch.stop([watch])))
+    assert (summary.verdict, {each.metric for each in summary.reasons} - {""}) == ("fail", {metric})
+    assert all(each.verdict == "fail" for each in summary.reasons)
+    assert "pass" not in {row.verdict for row in summary.metrics}
+    assert len(ran) < 150
+
+
 def test_a_snapshot_stops_the_run_at_one_more_than_it_allows(old):
     plan = plan_of(SAMPLES, least=0.7)
     plan.references.snapshot, plan.references.allowed = old, 2

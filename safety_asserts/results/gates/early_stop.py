@@ -11,7 +11,7 @@ from safety_asserts.core.stats import clopper_pearson
 from safety_asserts.core.trial_metrics import Worst
 from safety_asserts.core.types import Outcome, Sample, Verdict
 from safety_asserts.core.units import is_within
-from safety_asserts.results.gates.decision import Measurement, Unrun
+from safety_asserts.results.gates.decision import Measurement
 from safety_asserts.results.waivers import left_out_of
 
 RISK = 0.05
@@ -34,11 +34,14 @@ class LimitCount:
         self._counted, self._drawn = Counter[str](), Counter[str]()
 
     def states(self, outcomes: Sequence[Outcome], waived: Set[str]) -> Iterator[str]:
-        """Say of each member of the rate whether it is good, bad, unknown or waived."""
+        """Say of each member of the rate whether it is good, bad or unknown, or will be left out."""
         left_out = left_out_of(self.rate, outcomes, waived) if waived else ()
         for sample, hit in self.rate.hits(outcomes):
             state = "unknown" if hit is None else "bad" if hit == (self.rate.better == "lower") else "good"
-            yield "waived" if sample.id in left_out else state
+            yield "left out" if sample.id in left_out else state
+        for each in outcomes if self.rate.name != COVERAGE.name else ():
+            if each.status == "unavailable" and not (self.rate.spans_variants and each.sample.trial):
+                yield "left out"
 
     def count(self, state: str) -> None:
         self._counted[state] += 1
@@ -61,7 +64,7 @@ class LimitCount:
 
 def is_a_count(metric: Metric, limit: Limit) -> bool:
     """Whether a limit fails once some number of its samples are bad."""
-    return type(metric) in (Rate, Worst) and None in (limit.min, limit.max) and not limit.audited
+    return type(metric) in (Rate, Worst, type(COVERAGE)) and None in (limit.min, limit.max) and not limit.audited
 
 
 def can_pass_early(metric: Metric, limit: Limit, members: Sequence[Sample]) -> bool:
@@ -70,13 +73,9 @@ def can_pass_early(metric: Metric, limit: Limit, members: Sequence[Sample]) -> b
     return is_a_count(metric, limit) and is_plain
 
 
-def measure_so_far(
-    metric: Metric, category: str, outcomes: Sequence[Outcome], unrun: Sequence[Sample], verdict: Verdict | None = None
-) -> Measurement:
-    """Measure a slice of which some samples have not run. Their images are known to be readable."""
-    if metric.name == COVERAGE.name:
-        return Measurement(metric, category, metric.estimate([*outcomes, *map(stand_in, unrun)]))
-    return Measurement(metric, category, metric.estimate(outcomes), Unrun(len(unrun), verdict))
+def with_stand_ins(metric: Metric, category: str, outcomes: Sequence[Outcome], unrun: Sequence[Sample]) -> Measurement:
+    """Measure a slice as if its `unrun` samples were unknown. That gives the exact coverage once images are checked."""
+    return Measurement(metric, category, metric.estimate([*outcomes, *map(stand_in, unrun)]))
 
 
 def stand_in(sample: Sample) -> Outcome:
