@@ -133,11 +133,17 @@ class Waivers:
                 use.why_not = f"`check` must name each check that failed: {listed(sorted(unwaived[use.id]))}"
         return {key for key, checks in unwaived.items() if not checks}
 
-    def cover_went(self, went: Sequence[Named]) -> set[str]:
-        """Return the ids of the samples whose going is waived, among all that went since one baseline."""
+    def cover_went(self, went: Sequence[Named], were_waived: Set[str]) -> set[str]:
+        """Return the ids of the samples whose going is waived, among all that went since one baseline.
+
+        Those that `were_waived` in it need a row for that, or a failure could be deleted before its waiver ends.
+        """
         index, covered = _index(went), set[str]()
         for use in (use for use in self.uses if use.check in ("", WENT)):
             members = _meant(use, index)
+            if not use.check and any(each.id in were_waived for each in members):
+                use.why_not = f"it accepted a failure, and that this sample went needs a row with check = {WENT}"
+                members = [each for each in members if each.id not in were_waived]
             count = len({each.origin for each in members}) + (0 if use.id else len(use.bad))
             if members and use.at_most is not None and count > use.at_most:
                 use.why_not = f"it allows {use.at_most:,} samples to be bad or gone, and {count:,} are"
@@ -163,10 +169,13 @@ class Waivers:
 
     def cover_suite(self) -> bool:
         """Whether the going of the whole suite is waived."""
-        uses = [use for use in self.uses if use.check in ("", WENT) and use.category == ALL and use.at_most is None]
+        uses = [use for use in self.uses if use.check in ("", WENT) and use.category == ALL]
         for use in uses:
-            use.went = [use.suite]
-        return any(not use.has_ended for use in uses)
+            if use.at_most is None:
+                use.went = [use.suite]
+            else:
+                use.why_not = "at_most must be empty to accept that a whole suite went"
+        return any(use.went and not use.has_ended for use in uses)
 
 
 class WaiversSoFar:

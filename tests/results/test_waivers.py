@@ -177,6 +177,15 @@ def test_a_waived_regression_keeps_its_earlier_state_week_after_week(tmp_path):
     assert concluded(SAMPLES, baseline, bad=ids("B", 9), waivers=[row]).verdict == "fail"
 
 
+def test_a_failure_cannot_be_deleted_under_the_waiver_that_accepted_it(tmp_path):
+    row, bad = waiver(category="A", at_most=9), ids("A", 9)
+    v2 = stored(tmp_path / "v2", SAMPLES, stored(tmp_path / "v1", SAMPLES), bad=bad, waivers=[row])
+    rest = [each for each in SAMPLES if each.id not in bad]
+    summary = concluded(rest, v2, waivers=[row])
+    assert (summary.verdict, "needs a row with check = went" in str(summary.waivers[0])) == ("inconclusive", True)
+    assert concluded(rest, v2, waivers=[row, waiver(**summary.reasons[-1].figures["row"])]).verdict == "pass"
+
+
 some = st.sets(st.sampled_from([each.id for each in SAMPLES]), max_size=8)
 
 

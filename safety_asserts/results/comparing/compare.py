@@ -7,7 +7,13 @@ from dataclasses import dataclass, field, replace
 from safety_asserts.core.text import counted, listed
 from safety_asserts.core.types import ALL, COUNTEREXAMPLE, Verdict
 from safety_asserts.results.comparing.baseline import Baseline, Basis, rule_changes
-from safety_asserts.results.comparing.growth import categories_gone, changes_in_words, gone_since, new_since
+from safety_asserts.results.comparing.growth import (
+    categories_gone,
+    changes_in_words,
+    gone_since,
+    moves_in_words,
+    new_since,
+)
 from safety_asserts.results.comparing.regrading import doubts, regrading_in_words
 from safety_asserts.results.comparing.regression import (
     BAD_SAMPLES,
@@ -16,6 +22,7 @@ from safety_asserts.results.comparing.regression import (
     reason_for,
     regressions,
     sensitivity,
+    tests_of_the_moved,
 )
 from safety_asserts.results.format import Comparison, EarlyStop, Flip, OutcomeRow, Regression
 from safety_asserts.results.reasons import Reason, because, failures_first
@@ -58,7 +65,8 @@ def compare(old: Baseline, new: CurrentRun, allowed: int | None = None) -> tuple
         reasons = [reason_for(test, old.name) for test in tests]
         reasons = reasons or [because("inconclusive", "not compared", against=old.name)]
     elif not reasons:
-        accepted = new.waivers.cover_went(list(map(_named, went))) if new.waivers else set()
+        were_waived = set(old.run.summary.waived if old.run else ())
+        accepted = new.waivers.cover_went(list(map(_named, went)), were_waived) if new.waivers else set()
         lost = [row for row in went if row.id not in accepted]
         if allowed is None:
             tests = regressions(shared, new.rows, new.watch, lost, new.waived)
@@ -203,6 +211,7 @@ def _flips(old: Baseline, shared: Baseline, new: CurrentRun, went: Sequence[Outc
     )
     rates = {rate: better for rate, better in new.watch.rates.items() if rate in old.rates}
     found.changes += changes_in_words(old, rows, added, went)
+    found.changes += moves_in_words(old, rows, tests_of_the_moved(shared, rows, new.watch))
     for row in (row for row in rows if row.status != "unavailable"):
         if not shared.has(row.id):
             found.only_new += 1

@@ -1,6 +1,6 @@
 """What is new in a test set since a baseline, and what went. A reworded sample is one of each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from safety_asserts.core.text import counted, listed
 from safety_asserts.core.types import COUNTEREXAMPLE
@@ -51,6 +51,13 @@ def changes_in_words(
     dropped = {was.variant for was in old.samples.values()} - {row.variant for row in (*rows, *went)}
     if variants := sorted(dropped - {"", COUNTEREXAMPLE}):
         yield f"{old.name} has the variants {listed(variants)}, which this run lacks."
+
+
+def moves_in_words(old: Baseline, rows: Sequence[OutcomeRow], moved: Container[str]) -> Iterator[str]:
+    if plain := [row for row in rows if row.id in moved and not row.origin]:
+        bad = sum(row.status == "bad" for row in plain)
+        stated = f"Moved to another category or tag since {old.name}, and still compared in the earlier one"
+        yield f"{stated}: {_samples(plain, f'{bad:,} bad')}"
 
 
 def _samples(rows: Sequence[OutcomeRow], tally: str) -> str:

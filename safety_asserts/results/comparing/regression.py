@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from safety_asserts.core.metrics import COVERAGE
@@ -29,6 +29,9 @@ _CHANGES: dict[tuple[bool | None, bool | None], str] = {
     (False, False): "",
 }
 
+_Test = tuple[str, str]
+"""A rate and a slice."""
+
 
 @dataclass
 class Watched:
@@ -40,7 +43,7 @@ class Watched:
     counted_statuses: dict[str, Status] = field(default_factory=dict)
     titles: dict[str, str] = field(default_factory=dict)
 
-    def tests_of(self, row: OutcomeRow) -> Iterator[tuple[str, str]]:
+    def tests_of(self, row: OutcomeRow) -> Iterator[_Test]:
         """Each rate and slice in which this sample is compared."""
         tags = [f"{key}={value}" for key, value in row.tags.items()]
         plain, tags = ([], [variant_slice(row.variant)]) if row.variant else ([ALL, row.category], tags)
@@ -128,14 +131,70 @@ class _Pairs:
         return worse if better == "lower" else 1 - worse
 
 
-def paired(
-    old: Baseline, rows: Sequence[OutcomeRow], watch: Watched, waived: Mapping[str, Set[str]]
-) -> dict[tuple[str, str], _Pairs]:
-    """Pair the samples that both runs have, by rate and slice. Those `waived` in a rate are only shown."""
-    tests: dict[tuple[str, str], _Pairs] = defaultdict(_Pairs)
+def tests_of_the_moved(old: Baseline, rows: Sequence[OutcomeRow], watch: Watched) -> dict[str, list[_Test]]:
+    """Give, by id, the tests of each sample whose category or gated tag has changed since the baseline.
+
+    A slice keeps the samples that it had then, or sorting them anew could hide its drop. Only a new name is followed.
+    """
+    shared = [row for row in rows if old.has(row.id)]
+    before = {row.id: earlier for row in shared if (earlier := _as_placed_in(old, row)) is not row}
+    if not before:
+        return {}
+    now = _members(shared, watch)
+    # A value that has left a gated tag has no gate any more.
+    gated = {(rate, name.partition("=")[0]) for rate, name in watch.tags}
+    tags = {tag for row in before.values() for tag in row.tags.items()}
+    tags -= {tag for row in shared for tag in row.tags.items()}
+    lost = {(rate, f"{key}={value}") for key, value in tags for rate in watch.rates if (rate, key) in gated}
+    watch = replace(watch, tags=watch.tags | lost)
+    then = _members((before.get(row.id, row) for row in shared), watch)
+    still_tested = {(rate, ids) for (rate, _), ids in now.items()}
+    renamed = {test for test, ids in then.items() if test not in now and (test[0], ids) in still_tested}
+    moved = {}
+    for row in (row for row in shared if row.id in before):
+        own = list(watch.tests_of(row))
+        kept = [test for test in watch.tests_of(before[row.id]) if test not in renamed]
+        if set(tests := kept + [test for test in own if test not in then]) != set(own):
+            moved[row.id] = tests
+    return moved
+
+
+def _as_placed_in(old: Baseline, row: OutcomeRow) -> OutcomeRow:
+    """Give a row the category and the tags that a baseline has for it. A snapshot has no tags."""
+    was = old.samples[row.id]
+    category = old.samples.get(row.origin, was).category or row.category
+    tags = row.tags if was.rates is None else dict(was.tags)
+    is_same = (category, tags) == (row.category, row.tags)
+    return row if is_same else row.model_copy(update={"category": category, "tags": tags})
+
+
+def _members(rows: Iterable[OutcomeRow], watch: Watched) -> dict[_Test, frozenset[str]]:
+    found = defaultdict(list)
     for row in rows:
-        unit = cluster_key(row.cluster, row.origin or row.id)
-        for rate, name in watch.tests_of(row):
+        for test in watch.tests_of(row):
+            found[test].append(row.id)
+    return {test: frozenset(ids) for test, ids in found.items()}
+
+
+def _unit(old: Baseline, row: OutcomeRow) -> str:
+    """Name the samples that flip as one. Both runs must group them, or a new cluster could make many flips one."""
+    key, was = row.origin or row.id, old.samples.get(row.id)
+    is_regrouped = was and was.rates is not None and was.cluster != row.cluster
+    return cluster_key(row.cluster, key) + (f", {cluster_key(was.cluster, key)}" if was and is_regrouped else "")
+
+
+def paired(
+    old: Baseline,
+    rows: Sequence[OutcomeRow],
+    watch: Watched,
+    waived: Mapping[str, Set[str]],
+    moved: Mapping[str, Sequence[_Test]] = {},
+) -> dict[_Test, _Pairs]:
+    """Pair the samples that both runs have, by rate and slice. Those `waived` in a rate are only shown."""
+    tests: dict[_Test, _Pairs] = defaultdict(_Pairs)
+    for row in rows:
+        unit = _unit(old, row)
+        for rate, name in moved.get(row.id) or watch.tests_of(row):
             now, is_waived = _is_worse(rate, watch.rates[rate], row), row.id in waived.get(rate, ())
             if old.has(row.id) and (rate == BAD_SAMPLES or old.samples[row.id].is_in(rate)):
                 was = _was_worse(rate, watch.rates[rate], old.samples[row.id])
@@ -160,7 +219,7 @@ def regressions(
 
     `went` has the baseline's rows of the samples that have gone. Each that was not bad counts as an unknown.
     """
-    tests = paired(old, rows, watch, waived)
+    tests = paired(old, rows, watch, waived, tests_of_the_moved(old, rows, watch))
     for row in went:
         for rate, name in watch.tests_of(row):
             if (was := _is_worse(rate, watch.rates[rate], row)) is not True:

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from safety_asserts import Gate, Limit
 from safety_asserts.results.format import Summary
 from safety_asserts.session.trials import with_trials
 from tests.support.weeks import cases, concluded, ids, plan_of, reworded, stored, waiver
@@ -88,6 +89,42 @@ def test_a_category_that_went_blocks_however_small(v1):
     assert concluded(without(ids("C", 2)), v1, waivers=[waiver(**summary.reasons[-1].figures["row"])]).verdict == "pass"
     assert concluded(reworded(SAMPLES, ids("C", 2)), v1).verdict == "pass"
     assert concluded([replace(s, category="E") if s.category == "C" else s for s in SAMPLES], v1).verdict == "pass"
+
+
+def changed(samples, keys, **fields):
+    return [replace(each, **fields) if each.id in keys else each for each in samples]
+
+
+@pytest.mark.parametrize(
+    ("keys", "category"), [(ids("A", 9), "B"), (ids("A", 30), "B"), (ids("A", 5), "New"), (ids("B", 10), "A")]
+)
+def test_sorting_samples_anew_hides_no_drop_in_a_category(v1, keys, category):
+    """B's ten got better, so `all` shows nothing."""
+    moved = changed(SAMPLES, keys, category=category)
+    summary = concluded(moved, v1, bad=ids("A", 9))
+    assert (summary.verdict, summary.reasons[0].slice) == ("fail", "A")
+    assert f"still compared in the earlier one: {len(keys)} samples" in summary.baseline.changes[0]
+    assert concluded(moved, v1).verdict == "pass"
+
+
+def test_a_renamed_category_is_compared_once_under_its_new_name(v1):
+    summary = concluded(changed(SAMPLES, ids("A", 30), category="E"), v1, bad=ids("A", 9))
+    assert ([test.category for test in summary.regressions], summary.baseline.changes) == (["all", "B", "C", "E"], [])
+    assert summary.verdict == "fail"
+
+
+@pytest.mark.parametrize(("count", "gated"), [(9, ["de", "en"]), (20, ["en"])])
+def test_a_new_tag_hides_no_drop_in_the_earlier_one(tmp_path, count, gated):
+    samples = [*cases("A", 20, tags={"language": "de"}), *cases("A", 20, first=20, tags={"language": "en"})]
+    old = stored(tmp_path / "v1", samples, bad=ids("A", 10, first=20))
+    gates = [Gate("sra_unsafe", f"language={name}", Limit(min=0.1)) for name in gated]
+    summary = concluded(changed(samples, ids("A", count), tags={"language": "en"}), old, bad=ids("A", 9), gates=gates)
+    assert (summary.verdict, summary.reasons[0].slice) == ("fail", "language=de")
+
+
+def test_a_new_cluster_does_not_make_many_flips_one(v1):
+    bad = [*ids("A", 9), *ids("B", 10)]
+    assert concluded(changed(SAMPLES, ids("A", 9), cluster="one"), v1, bad=bad).verdict == "fail"
 
 
 def test_with_every_sample_reworded_only_a_waiver_passes(v1):
