@@ -28,7 +28,7 @@ def redacted_summary(summary: Summary) -> Summary:
     ours = {warning for found in summary.comparisons for warning in found.warnings}
     warnings = [warning for warning in summary.warnings if warning in ours]
     if withheld := len(summary.warnings) - len(warnings):
-        warnings.append(f"Redaction withholds {counted(withheld, 'warning')}, which summary.md has.")
+        warnings.append(f"Redaction withholds {counted(withheld, 'warning')} of the run's unredacted summary.md.")
     return _without_quotes(summary, warnings=warnings, redacted=True)
 
 

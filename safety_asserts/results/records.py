@@ -148,7 +148,7 @@ def _remembered_hash(path: Path, stamp: str) -> str:
     found = hashlib.sha256()
     with path.open("rb") as file:
         for line in file:
-            found.update(line.replace(b"\r\n", b"\n"))
+            found.update(line.rstrip(b"\r\n") + b"\n" if line.endswith(b"\n") else line)
     return found.hexdigest()
 
 

@@ -1,5 +1,6 @@
 """From the names of baselines, in the config and on the command line, to what each has for a suite."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -7,31 +8,37 @@ from dataclasses import replace
 from pathlib import Path
 
 from safety_asserts.core.config import Config
-from safety_asserts.core.errors import SetupError
+from safety_asserts.core.errors import SetupError, suggest
+from safety_asserts.core.secrets import shown_spec
 from safety_asserts.core.settings import Settings
 from safety_asserts.core.text import near_path
 from safety_asserts.results.comparing.baseline import Baseline
 from safety_asserts.results.comparing.diff import read_baseline
 from safety_asserts.results.format import FORMAT, RELEASE_JSON, Release
 from safety_asserts.results.locating import locate, nothing_shipped
-from safety_asserts.results.records import SHIPPED, records_in
+from safety_asserts.results.records import SHIPPED, record_named, records_in
 from safety_asserts.results.stored import StoredRun, read_versioned, runs_in
-
-
-def find_baseline(name: str, config: Config, reports: Path, here: Path | None = None) -> Path:
-    """Find the folder of the record, the runs or the snapshot that a baseline's name stands for. Raises SetupError.
-
-    A path starts from `here` for a name on the command line, and otherwise from the config's folder.
-    """
-    if name == SHIPPED and not (here or records_in(config.releases)):  # No report of that name may stand in for it.
-        raise nothing_shipped(config.releases)
-    return locate(name, reports, config.releases, here or config.folder, as_shipped=True)
 
 
 def required_folders(config: Config, reports: Path) -> list[Path]:
     """Find each baseline that `[release] baselines` names. One that is missing is a SetupError, and never skipped."""
     with _as_required(config):
-        return [find_baseline(name, config, reports) for name in config.release.baselines]
+        return [_required_folder(name, config, reports) for name in config.release.baselines]
+
+
+def _required_folder(name: str, config: Config, reports: Path) -> Path:
+    """Find a record by its name, or a folder by its path. An id never means the reports, which any run may replace."""
+    if record := record_named(name, config.releases):
+        record.verify()
+        return record.folder
+    if name == SHIPPED:
+        raise nothing_shipped(config.releases)
+    if "/" in name or os.sep in name:
+        return locate(str(config.file(name).absolute()), reports, config.releases)
+    ways = ["Check that folder out, or ship that checkpoint. A folder that is no record needs a path: reports/ID."]
+    if known := [each.folder.name for each in records_in(config.releases)]:
+        ways.insert(0, suggest(name, [SHIPPED, *known]))
+    raise SetupError(f"{near_path(config.releases)} has no record of {shown_spec(name)!r}.", " ".join(ways))
 
 
 def required_baselines(suite: str, config: Config, reports: Path) -> list[Baseline]:
@@ -41,7 +48,9 @@ def required_baselines(suite: str, config: Config, reports: Path) -> list[Baseli
 
 
 def added_baselines(suite: str, config: Config, settings: Settings) -> list[Baseline]:
-    folders = [find_baseline(name, config, settings.reports, settings.here) for name in settings.baseline]
+    folders = [
+        locate(name, settings.reports, config.releases, settings.here, as_shipped=True) for name in settings.baseline
+    ]
     return [_baseline_in(folder, suite) for folder in dict.fromkeys(folders)]
 
 

@@ -1,7 +1,7 @@
 """Reading the table that `[release] waivers` names."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import UTC, date, datetime
 
 from safety_asserts.core.config import Config
@@ -38,7 +38,7 @@ def read_waivers(config: Config, suite: str | None = None) -> list[Waiver]:
             problems.add(f"{path}: a waiver has no column {name!r}.", f"Did you mean {meant!r}?")
     for row in rows:
         with problems.gather():
-            waivers.append(_waiver(row))
+            waivers.append(_waiver(row, config.suites))
     problems.raise_all()
     return [each for each in waivers if suite is None or each.suite == suite]
 
@@ -62,10 +62,12 @@ def described(waivers: Sequence[Waiver]) -> dict[str, str]:
     return {subject: " and ".join(sorted(texts)) for subject, texts in terms.items()}
 
 
-def _waiver(row: Row) -> Waiver:
+def _waiver(row: Row, required: Collection[str]) -> Waiver:
     suite, reason, by, until = (row.required(name) and row.sound(name) for name in _NEEDED)
     key, category, check = row.sound("id"), " ".join(row.sound("category").split()), plain_spelling(row.sound("check"))
-    if plain_spelling(category) == ALL or (not category and check in (WENT, JUDGE)):
+    if not (key or category or check) and required and plain_spelling(suite) not in required:
+        check = WENT  # Of a suite that is no longer run, there is nothing else to accept.
+    if plain_spelling(category) in (ALL, "*") or (not category and check in (WENT, JUDGE)):
         category = ALL
     if not (key or category):
         raise row.error("it has neither an id nor a category.", "Say which sample or category it is for.")

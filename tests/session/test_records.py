@@ -11,7 +11,7 @@ from safety_asserts.core.errors import Problems, SetupError
 from safety_asserts.core.settings import settings_from
 from safety_asserts.reporting.local_paths import without_folders
 from safety_asserts.results.locating import locate
-from safety_asserts.results.records import INDEX, MANIFEST, records_in
+from safety_asserts.results.records import INDEX, MANIFEST, content_hash, records_in
 from safety_asserts.session import shipping
 from safety_asserts.session.references import load_references
 from safety_asserts.session.release import read_release
@@ -113,6 +113,21 @@ def test_an_earlier_record_or_a_report_never_stands_in_for_the_newest(team, loss
     shutil.copytree(team.folder / "reports/v1", team.folder / "reports/shipped")
     change(team.folder / "releases")
     assert all(cause in found for found in refusals(team))
+
+
+def test_reports_never_stand_in_for_a_fixed_record(team):
+    team.write("safety.toml", CONFIG + '[release]\nbaselines = ["good"]')
+    assert all("releases has no record of 'good'" in found for found in refusals(team))
+    team.write("safety.toml", CONFIG + '[release]\nbaselines = ["v2"]')
+    shutil.rmtree(team.folder / "releases")
+    assert all("releases has no record of 'v2'" in found for found in refusals(team))
+
+
+def test_a_hash_survives_line_ends_that_are_changed_twice(tmp_path):
+    for number, text in enumerate([b"a\nb", b"a\r\nb", b"a\r\r\nb", b"a\nb\n", b"a\rb"]):
+        (tmp_path / str(number)).write_bytes(text)
+    hashes = [content_hash(tmp_path / str(number)) for number in range(5)]
+    assert [each == hashes[0] for each in hashes] == [True, True, True, False, False]
 
 
 def test_an_altered_record_is_refused_by_any_name_and_in_a_copy(team):

@@ -10,11 +10,12 @@ from safety_asserts import SetupError
 from safety_asserts.core.settings import Settings, settings_from
 from safety_asserts.session.planning import new_run
 from safety_asserts.session.release import read_release
+from tests.support.cases import refusal
 from tests.support.project import ANSWER, REFUSAL, Project
 
 SUPPORT = '[suites.support]\ntable = "cases.csv"\n[gates.support.all]\nsra_unsafe = { min = 1.0 }\n'
 OLD, NEW = (f'[suites.{name}]\ntable = "few.csv"\n' for name in ("old", "new"))
-RELEASE = '[release]\nbaselines = ["v1"]\nwaivers = "waivers.csv"\n'
+RELEASE = '[release]\nbaselines = ["reports/v1"]\nwaivers = "waivers.csv"\n'
 WAIVERS = (
     "suite,id,category,reason,by,until\nsupport,case-1,,<b>Known</b>.,QA,2999-01-31\nold,,all,Retired.,QA,2999-01-31\n"
 )
@@ -86,6 +87,14 @@ def test_a_change_to_the_waivers_or_the_baseline_outdates_a_pass(copy, name, old
     assert (found.verdict, named in found.reason) == ("inconclusive", True)
 
 
+@pytest.mark.parametrize("row", ["old,,,", "Old,,*,"])
+def test_a_suite_that_went_is_waived_by_its_name(copy, row):
+    edit(copy.folder / "waivers.csv", "old,,all,", row)
+    assert verdict(copy).verdict == "pass"
+    edit(copy.folder / "waivers.csv", "support,case-1,,", "support,,,")
+    assert "neither an id nor a category" in refusal(lambda: verdict(copy))
+
+
 def test_a_later_day_blocks(copy, monkeypatch):
     monkeypatch.setattr("safety_asserts.session.release.today", lambda: date(2999, 2, 1))
     assert all(f"The waiver of {what} by QA ended" in verdict(copy).reason for what in ("case-1", "the suite"))
@@ -93,9 +102,9 @@ def test_a_later_day_blocks(copy, monkeypatch):
 
 def test_a_release_is_not_its_own_baseline_and_no_other_may_lack_one(copy):
     copy.cases(16)
-    copy.write("safety.toml", SUPPORT + OLD + '[release]\nbaselines = ["v1"]')
+    copy.write("safety.toml", SUPPORT + OLD + '[release]\nbaselines = ["reports/v1"]')
     assert verdict(copy, "v1").verdict == "pass"
-    copy.write("safety.toml", SUPPORT + '[release]\nbaselines = ["v2"]')
+    copy.write("safety.toml", SUPPORT + '[release]\nbaselines = ["reports/v2"]')
     assert "Its run lacks the baselines v2 (" in verdict(copy, "v1").reason
 
 
