@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from safety_asserts.core.decoding import MAX_FILE_BYTES, MAX_ROWS, check_rows, read_text
 from safety_asserts.core.errors import SetupError, closest
@@ -16,7 +17,9 @@ from safety_asserts.core.text import digest, listed, one_line
 from safety_asserts.data.cells import MAX_DEPTH, SPREADSHEET_ERRORS, UNCOMPUTED, UNNAMED, UNSENT, cell_text, is_too_deep
 from safety_asserts.data.records import json_records, parquet_records
 from safety_asserts.data.spellings import visible
-from safety_asserts.data.workbooks import Grid, Workbook
+
+if TYPE_CHECKING:
+    from safety_asserts.data.workbooks import Grid
 
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".json", ".parquet")
 
@@ -203,6 +206,8 @@ def _read_delimited(path: Path, columns: Sequence[Column]) -> Iterator[Row]:
 
 
 def _read_workbook(path: Path, columns: Sequence[Column], note: Callable[[str], None]) -> Iterator[Row]:
+    from safety_asserts.data.workbooks import Workbook  # With the readers of XML and ZIP.
+
     book = Workbook(path, _HEADER_WITHIN_ROWS)
     wanted = [title for title in book.grids if not column_name(title).startswith(UNSENT)]
     headers = {title: _best_header(book.grids[title].items(), columns) for title in wanted}
@@ -234,7 +239,7 @@ def _read_workbook(path: Path, columns: Sequence[Column], note: Callable[[str], 
 
 
 def _has_more_rows(
-    sheet: Grid, header: tuple[int, list[str]], columns: Sequence[Column], table: Grid, names: Sequence[str]
+    sheet: "Grid", header: tuple[int, list[str]], columns: Sequence[Column], table: "Grid", names: Sequence[str]
 ) -> bool:
     """Whether another sheet has a part of the table's header above sentences of its own.
 

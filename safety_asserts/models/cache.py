@@ -225,7 +225,8 @@ def _make_private(folder: Path) -> None:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with suppress(FileExistsError):
         (folder / STORE).touch(mode=0o600, exist_ok=False)  # SQLite gives its side files the same permissions.
-    for path in [*folder.glob(f"{STORE}*"), folder / "drawn", *([folder] if folder == default_cache() else [])]:
+    is_open_default = folder.stat().st_mode & 0o077 and folder == default_cache()
+    for path in [*folder.glob(f"{STORE}*"), folder / "drawn", *([folder] if is_open_default else [])]:
         with suppress(FileNotFoundError):
             if (mode := path.stat().st_mode) & 0o077:
                 path.chmod(mode & 0o700)

@@ -20,12 +20,11 @@ from safety_asserts.plugin.controller import Controller, keep_output_inert
 from safety_asserts.plugin.fixtures import SuiteFixtures
 from safety_asserts.plugin.locations import HANDED_OVER, IS_A_RELEASE, MARKER, SHARED_FOLDER
 from safety_asserts.plugin.options import read_settings
-from safety_asserts.plugin.overhead import prepare_the_reports
 from safety_asserts.plugin.selection import SUITE_ITEM, describe_item, is_any_gate, is_narrowed, is_own_gate, select
 from safety_asserts.results.plan import RunPlan, SuitePlan
 from safety_asserts.session.planning import new_run, plan_suite
 from safety_asserts.session.session import Session
-from safety_asserts.session.suites import is_table, table_benchmark
+from safety_asserts.session.suites import is_plain_table, is_table, table_benchmark
 
 _NOT_LOADED = "not-loaded"
 
@@ -75,7 +74,7 @@ class Collector:
             if home is node and not plan.problems:
                 yield from comparison_tests(plan, self._fixtures, node)
         marker = node.get_closest_marker(MARKER)
-        if type(node) is pytest.Module and marker and marker.args and marker.args[0] is table_benchmark():
+        if type(node) is pytest.Module and marker and marker.args and is_plain_table(marker.args[0]):
             yield from table_tests(node, self._run.config)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -126,7 +125,6 @@ class Collector:
                 controller.dry_run()
                 return True
             controller.start()
-            prepare_the_reports(self._config)
         return None
 
     def _describe(self, items: list[pytest.Item]) -> None:
@@ -153,7 +151,7 @@ class Collector:
 
     def _as_configured(self, benchmark: Benchmark) -> Benchmark:
         config = self._run.config
-        is_mapped = benchmark is table_benchmark() and is_table(benchmark.name, config)
+        is_mapped = is_plain_table(benchmark) and is_table(benchmark.name, config)
         return table_benchmark(benchmark.name, config.suites[benchmark.name]) if is_mapped else benchmark
 
     def _plan_of(self, node: pytest.Item) -> SuitePlan | None:

@@ -27,6 +27,8 @@ class SuiteFixtures:
         self.journal = JournalReader(folder)
         self.is_idle = False
         self._redact = settings.redact
+        self._item: pytest.Item | None = None
+        """The test that is running. To ask for `request` would add a twentieth to the cost of each sample's test."""
         self._gate_tests: dict[SuitePlan, list[SuiteTest]] = {}
         self._waived: dict[SuitePlan, set[str]] = {}
         self._locations: dict[object, tuple[str, int | None, str]] = {}
@@ -36,16 +38,16 @@ class SuiteFixtures:
             tests = () if plan.is_strict else plan.tests.values()
             self._gate_tests[plan] = [test for test in tests if test.gate or test.is_own_gate]
 
-    def outcome(self, request: pytest.FixtureRequest) -> Outcome:
+    def outcome(self) -> Outcome:
         """How this test's sample ended."""
-        plan, test, _ = _suite_item(request)
+        plan, test, _ = _suite_item(self._item)
         assert test.sample
         outcome = self._outcome_of(plan, test.sample, keep=False)
         return outcome or pytest.skip("The verdict was settled without this sample.")
 
     def run(self, request: pytest.FixtureRequest) -> Run:
         """The suite's outcomes, to measure."""
-        run = request.node.stash[_RUN] = self.run_of(_suite_item(request).plan)
+        run = request.node.stash[_RUN] = self.run_of(_suite_item(request.node).plan)
         return run
 
     def run_of(self, plan: SuitePlan) -> Run:
@@ -61,6 +63,7 @@ class SuiteFixtures:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        self._item = item
         if item.stash.get(_WAS_LEFT_WAITING, False):
             if self._has_a_suite_finished:  # Its tests must still run, wherever they stand. The verdict fails this one.
                 pytest.skip(STOPPED)
@@ -147,7 +150,7 @@ class SuiteFixtures:
         return outcome
 
 
-def _suite_item(request: pytest.FixtureRequest) -> SuiteItem:
-    if SUITE_ITEM not in request.node.stash:
+def _suite_item(item: pytest.Item | None) -> SuiteItem:
+    if item is None or SUITE_ITEM not in item.stash:
         pytest.fail("This fixture is for tests marked with pytest.mark.safety_suite(benchmark).", pytrace=False)
-    return request.node.stash[SUITE_ITEM]  # type: ignore[no-any-return]
+    return item.stash[SUITE_ITEM]

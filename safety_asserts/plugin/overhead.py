@@ -25,15 +25,6 @@ def warm_up(config: pytest.Config) -> None:
     _import_without_rewriting("safety_asserts.plugin.collector", config)
 
 
-def prepare_the_reports(config: pytest.Config) -> None:
-    """Loads what only a run's end needs. It is called when the engine has begun, and no outcome has come yet."""
-    from safety_asserts.results.format import OutcomeRow
-
-    OutcomeRow.model_rebuild()
-    _import_without_rewriting("rich.table", config)
-    _import_without_rewriting("rich.console", config)
-
-
 def _import_without_rewriting(module: str, config: pytest.Config) -> None:
     """Imports past pytest's rewriting of asserts, which is repeated in each run that cannot keep the bytecode."""
     hook: object = config.pluginmanager.rewrite_hook

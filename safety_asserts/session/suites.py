@@ -42,6 +42,11 @@ def table_benchmark(name: str = TABLE_SUITE, entry: SuiteEntry | None = None) ->
     return replace(plain, name=name, load=partial(load_cases, columns=entry.columns, expected=entry.expected))
 
 
+def is_plain_table(found: object) -> bool:
+    """Whether it is the bundled benchmark of tables. Its name is tried first, since it is slow to import."""
+    return isinstance(found, Benchmark) and found.name == TABLE_SUITE and found is table_benchmark()
+
+
 def is_table(name: str, config: Config) -> bool:
     """Whether `[suites]` makes a suite of this name from a table."""
     entry = config.suite(name)

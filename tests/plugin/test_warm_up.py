@@ -1,13 +1,15 @@
 """What is done to save time and memory must change no result."""
 
 import json
+import os
 import subprocess
+import sys
 
 import psutil
 import pytest
 
 from safety_asserts.engine import journal
-from safety_asserts.engine.launching import IdleEngine
+from safety_asserts.engine.launching import IdleEngine, wait_for_work
 from safety_asserts.reporting import progress
 from tests.support.engine import samples
 from tests.support.project import REFUSAL, wait_for
@@ -51,6 +53,24 @@ def test_an_engine_that_gets_no_work_ends(monkeypatch):
     launched[1].stdin.close()  # As when pytest is killed.
     assert (launched[1].wait(120), orphan.is_usable) == (0, False)
     assert not psutil.pid_exists(launched[0].pid)
+
+
+def test_a_step_that_fails_while_the_engine_waits_does_not_end_it():
+    pipe, orders = os.pipe()
+
+    def fail():
+        os.close(orders)  # Only now does the wait end.
+        raise ImportError
+
+    assert wait_for_work(pipe, [fail]) is None
+    os.close(pipe)
+
+
+def test_what_few_runs_need_is_not_imported_before_the_engine_starts():
+    script = "import sys, safety_asserts.plugin.collector; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    ours = {f"safety_asserts.{name}" for name in ("data.cases", "data.workbooks", "models.final_answer")}
+    assert not {"rich", "aiohttp", "PIL", "numpy", "jinja2", *ours}.intersection(loaded)
 
 
 def test_outcomes_past_those_kept_in_memory_are_the_same(engine, serve, monkeypatch):
