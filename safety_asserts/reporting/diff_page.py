@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from safety_asserts.core.types import Verdict, worst_verdict
-from safety_asserts.reporting.findings import comparison_findings, suite_findings
+from safety_asserts.reporting.findings import comparison_findings, suite_findings, suite_steps
 from safety_asserts.reporting.layout import BLOCKING_FIRST
 from safety_asserts.reporting.page.figures import Change, paired_changes, unpaired_changes
-from safety_asserts.reporting.page.first_screen import leading, when_tested
+from safety_asserts.reporting.page.first_screen import is_a_cause, leading, when_tested
 from safety_asserts.reporting.page.lists import SuiteLists, key_of
 from safety_asserts.reporting.page.render import render
 from safety_asserts.reporting.page.samples import (
@@ -53,6 +53,7 @@ def diff_page(
         dates=when_tested(runs.values()),
         findings=findings,
         leading=leading(findings),
+        steps=dict.fromkeys(step for run in runs.values() for step in suite_steps(run) if not step.command),
         runs=runs,
         changes={name: _changes(diff) for name, diff in by_suite.items()},
         lost=lost,
@@ -79,7 +80,11 @@ def _findings(diffs: Sequence[SuiteDiff], runs: Sequence[Summary]) -> list[Reaso
         for each in comparison_findings(diff.comparison, diff.tests)
     ]
     found += [each for run in runs for each in suite_findings(run)]
-    return list({(each.suite, str(each)): each for each in found if each.verdict != "pass"}.values())
+    distinct: dict[tuple[object, ...], Reason] = {}
+    for each in (each for each in found if each.verdict != "pass"):
+        subject = (each.metric, each.slice, each.figures.get("against")) if each.metric else (str(each),)
+        distinct.setdefault((each.suite, *subject), each)
+    return sorted(distinct.values(), key=lambda each: (each.verdict != "fail", not is_a_cause(each)))
 
 
 def _changes(diff: SuiteDiff) -> list[Change]:

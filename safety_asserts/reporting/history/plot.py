@@ -80,7 +80,7 @@ def _grid(suite: str, series: Sequence[Series], axes: Axes) -> None:
         title += f": {_MOST_ROWS} of {len(series):,} rows"
         series = sorted(series, key=lambda each: not any(map(is_blocking, each.rows)))[:_MOST_ROWS]
     if any(row and best_case(row) is not None for each in series for row in each.rows):
-        title += " (dotted: some samples were not judged, so the figure is a range)"
+        title += " (dotted: some were not judged)"
     axes.imshow([list(map(_shade, each.rows)) for each in series], aspect="auto", interpolation="nearest")
     for y, each in enumerate(series):
         for x, row in enumerate(each.rows):
@@ -114,7 +114,7 @@ def _figure(row: MetricRow | None, is_rate: bool) -> str:
 
 def _row_name(series: Series) -> str:
     hint = series.limit or series.definition.direction
-    return f"{one_line(slice_in_words(series.category), 28)}: {one_line(series.definition.title, 36)}  {hint}".strip()
+    return f"{one_line(series.category, 28)}: {one_line(series.definition.title, 56)}  {hint}".strip()
 
 
 def _lines(checkpoints: Sequence[CheckpointRuns], suite: str, series: Series, axes: Axes) -> None:

@@ -6,11 +6,18 @@ from collections.abc import Iterable, Sequence
 from safety_asserts.results.format import Summary
 from safety_asserts.results.reasons import Reason
 
-_MOST_LEADING = 5
+_MOST_LEADING = 4
+
+
+def is_a_cause(finding: Reason) -> bool:
+    return finding.kind == "not judged"
 
 
 def leading(findings: Sequence[Reason]) -> list[Reason]:
     """Choose a few findings, in their order. Suites take turns, and each has its first that fails and is undecided."""
+    # Where samples were not judged, the cause says more than the gates that it leaves undecided.
+    explained = {each.suite for each in findings if is_a_cause(each)}
+    findings = [each for each in findings if not (each.suite in explained and each.metric and each.verdict != "fail")]
     seen, turns = Counter[tuple[str, str]](), []
     for each in findings:
         turns.append(seen[each.suite, each.verdict])

@@ -86,7 +86,7 @@ class SampleList(NamedTuple):
 class Drawn(NamedTuple):
     cards: list[str]
     """Those of the first samples in the index."""
-    index: dict[str, Any]
+    sample_index: dict[str, Any]
     pictures: list[str]
 
 
