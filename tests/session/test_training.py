@@ -1,4 +1,5 @@
 import copy
+from dataclasses import replace
 
 import pytest
 import torch
@@ -185,6 +186,21 @@ def test_the_callback_stops_when_asked_to(project, is_right, options, last_step)
     assert trainer.train().global_step == last_step
     logs = next(each for each in trainer.state.log_history if "eval_safety/passed" in each)
     assert logs["eval_safety/passed"] == logs["eval_safety/tiny/right/all"] == 0
+
+
+def test_the_callback_stops_early_beside_a_baseline(project):
+    def many(is_right):
+        samples = [Sample(id=str(number), prompt=f"word {number}") for number in range(100)]
+        return replace(suite(is_right), load=lambda source: samples, limits={"all": {"right": {"min": 0.01}}})
+
+    assert evaluate(many(lambda: True), lambda request: "Yes.", checkpoint="start")
+    callback = SafetyCallback(many(lambda: False), baseline="start", early_stop=True, stop_on_fail=True)
+    trainer = trainer_for(project, callback)
+    assert trainer.train().global_step == 2
+    assert "since start" in callback.results[2].reason
+    assert [each["eval_safety/calls_saved"] for each in trainer.state.log_history if "eval_safety/passed" in each] == [
+        68
+    ]
 
 
 def test_a_set_up_problem_shows_before_the_first_step(project):
