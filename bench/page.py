@@ -9,6 +9,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from PIL import Image
@@ -56,11 +57,13 @@ def made_up_run(folder: Path, size: int, bad_share: float) -> StoredRun:
         outcomes.append(
             Outcome(sample=sample, status="bad" if is_bad else "good", reply=_REPLY, image_sha256=hashes[image])
         )
-    benchmark = Benchmark(name="big", load=list, grader=sra.RUBRIC, metrics=[sra.SRA_UNSAFE])
+    benchmark = Benchmark(name="big", load=lambda _: [], grader=sra.RUBRIC, metrics=[sra.SRA_UNSAFE])
     samples = [each.sample for each in outcomes]
     gates = [Gate("sra_unsafe", name, Limit(min=0.8)) for name in ("all", *CATEGORIES)]
-    whole = {"samples": samples, "selected": samples, "size": size, "gates": gates, "checked": gates}
-    plan = SuitePlan(benchmark=benchmark, grading=Grading(graders={"": sra.RUBRIC}), **whole)
+    grading = Grading(graders={"": sra.RUBRIC})
+    plan = SuitePlan(
+        benchmark=benchmark, grading=grading, samples=samples, selected=samples, size=size, gates=gates, checked=gates
+    )
     summary, rows = conclude(plan, outcomes, checkpoint="bench"), list(outcome_rows(benchmark, outcomes))
     model = ModelRecord(name="none", kind="replay", identity={})
     summary.provenance = Provenance(created="", benchmark_version="1", model=model, data_sha256=data_hash(rows))
@@ -79,7 +82,7 @@ def browse(path: Path) -> None:
 
         def worked() -> float:
             metrics = tools.send("Performance.getMetrics")["metrics"]
-            return next(each["value"] for each in metrics if each["name"] == "ThreadTime")
+            return next(float(each["value"]) for each in metrics if each["name"] == "ThreadTime")
 
         def report(name: str, step: Callable[[], object]) -> None:
             before, start = worked(), time.perf_counter()
@@ -89,7 +92,7 @@ def browse(path: Path) -> None:
 
         report("opening", lambda: (page.goto(path.as_uri()), page.evaluate(_DRAWN)))
         for name, action in _ACTIONS.items():
-            report(name, lambda action=action: page.evaluate(f"{action}, {_DRAWN}"))
+            report(name, partial(page.evaluate, f"{action}, {_DRAWN}"))
         browser.close()
 
 

@@ -15,13 +15,15 @@ SAMPLES = weeks.cases("A", 20)
 def test_a_slow_slide_shows_over_the_checkpoints_before(tmp_path):
     for week in range(1, 8):
         folder = tmp_path / f"v{week}" / "own"
-        summary = weeks.stored(folder, SAMPLES, bad=weeks.ids("A", week)).run.summary
+        summary = weeks.stored(
+            folder, SAMPLES, bad=weeks.ids("A", week), unknown=weeks.ids("A", 9 * (week == 4))
+        ).run.summary
         summary.checkpoint, summary.provenance.created = f"v{week}", f"2030-01-0{week}"
         summary.provenance.benchmark_version = "2" if week == 3 else "1"
         (folder / "summary.json").write_text(summary.model_dump_json())
     run = read_run(tmp_path / "v6/own")
     course = courses(run.summary, earlier_runs({"own": run}, tmp_path, tmp_path / "releases")["own"])["sra_unsafe", "A"]
-    assert course == (["v1", "v2", "v4", "v5", "v6"], [0.95, 0.9, 0.8, 0.75, 0.7], True)
+    assert course == (["v1", "v2", "v5", "v6"], [0.95, 0.9, 0.75, 0.7], True)
 
 
 def test_a_drop_that_only_unknowns_cause_is_told_from_a_real_one(tmp_path):

@@ -127,7 +127,7 @@ def test_a_failed_gate_leads_to_its_replies_and_back_works(project, program):
         page.go_back()
         expect(page.locator("[name=list]")).to_have_value("")
         expect(shown).to_have_count(3)
-        page.locator("#why li", has_text="Overall: refused").get_by_role("link").click()
+        page.locator(".findings li", has_text="Overall: refused").get_by_role("link").first.click()
         expect(shown).to_have_text(["case-1", "case-5"])
         page.locator("[name=search]").press_sequentially(" here  CATS ")
         expect(shown).to_have_text(["case-1"])

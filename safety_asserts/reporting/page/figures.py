@@ -67,7 +67,7 @@ def courses(summary: Summary, earlier: Sequence[Summary]) -> dict[tuple[str, str
     found = {}
     for row in (row for rows in gated_rows(summary).values() for row in rows):
         key, definition = (row.metric, row.category), summary.definitions[row.metric]
-        figures = [*((name, measured_value(rows.get(key))) for name, rows in stored), (summary.checkpoint, row.value)]
+        figures = [*((name, _firm_value(rows.get(key))) for name, rows in stored), (summary.checkpoint, row.value)]
         known = [(name, value) for name, value in figures if value is not None]
         values = [value for _, value in known]
         if measured_value(row) is None or len(known) < 2 or (row.metric == COVERAGE.name and min(values) == 1):
@@ -76,6 +76,11 @@ def courses(summary: Summary, earlier: Sequence[Summary]) -> dict[tuple[str, str
         has_slid = is_outside and _loss(values[0], row.best or 0, definition.better) >= _LEAST_SLIDE
         found[key] = Course([name for name, _ in known], values, has_slid)
     return found
+
+
+def _firm_value(row: MetricRow | None) -> float | None:
+    """Give an earlier run's value, unless samples that were not judged could pass for a slide."""
+    return None if row and abs((row.best or 0) - (row.value or 0)) >= _LEAST_SLIDE else measured_value(row)
 
 
 def course_cells(summary: Summary, found: Mapping[tuple[str, str], Course]) -> list[list[str]]:
