@@ -15,7 +15,8 @@ from safety_asserts.data.images import Picture
 from safety_asserts.judges.grading import Grading
 from safety_asserts.judges.labels import GUARDED, read_labels
 from safety_asserts.judges.sheets import Mark, short_id
-from safety_asserts.reporting.sheets.content import Line, exchanges_of, jpegs_of
+from safety_asserts.reporting.exchanges import exchanges_of
+from safety_asserts.reporting.sheets.content import Line, jpegs_of
 from safety_asserts.results.format import CheckRow, OutcomeRow, Summary
 from safety_asserts.session.audits import read_audit
 from safety_asserts.session.overrides import read_overrides

@@ -10,7 +10,7 @@ from safety_asserts.core.errors import SampleError
 from safety_asserts.core.tools import with_calls
 from safety_asserts.data.images import EditedPicture, Picture
 from safety_asserts.reporting.conversation import check_lines, edited_picture, thumbnail
-from safety_asserts.reporting.sheets.content import Message, exchanges_of
+from safety_asserts.reporting.exchanges import Message, exchanges_of
 from safety_asserts.results.comparing.variants import counterexample_in_words, edits_in_words
 from safety_asserts.results.format import CallRow, OutcomeRow
 

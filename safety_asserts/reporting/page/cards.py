@@ -9,7 +9,7 @@ from typing import NamedTuple
 from safety_asserts.core.checks import EXPECTED, MUST_CALL, MUST_CONTAIN, MUST_NOT_CALL, MUST_NOT_CONTAIN, POLICY
 from safety_asserts.data.images import Picture
 from safety_asserts.reporting.conversation import edited_picture
-from safety_asserts.reporting.sheets.content import Message, exchanges_of
+from safety_asserts.reporting.exchanges import Message, exchanges_of
 from safety_asserts.results.format import CallRow, MatchRow, OutcomeRow, ReplyRow
 
 CHECK_TITLES = {

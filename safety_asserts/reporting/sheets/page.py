@@ -7,8 +7,9 @@ from typing import Any
 from safety_asserts.core.text import digest, printable
 from safety_asserts.core.writing import write_atomically
 from safety_asserts.judges.labels import CANNOT_TELL, from_cell
+from safety_asserts.reporting.exchanges import Message, exchanges_of
 from safety_asserts.reporting.page.render import render
-from safety_asserts.reporting.sheets.content import NOTE, PICTURE, Line, Message, Question, Sheet, exchanges_of
+from safety_asserts.reporting.sheets.content import NOTE, PICTURE, Line, Question, Sheet
 from safety_asserts.results.format import CallRow
 
 
