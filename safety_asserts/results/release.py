@@ -75,9 +75,10 @@ def _suites_gone(
     summaries: Mapping[str, Summary], required: Mapping[str, object], waivers: Mapping[str, Waivers]
 ) -> Iterator[Reason]:
     """Find the suites that a baseline has and the release does not require, unless that is waived."""
-    had = {name: found.against for run in summaries.values() for found in run.baselines for name in found.suites}
-    for name, against in had.items():
-        if name not in required and not (name in waivers and waivers[name].cover_suite()):
+    baselines = [found for run in summaries.values() for found in run.baselines]
+    for name in dict.fromkeys(name for found in baselines for name in found.suites if name not in required):
+        size, against = max((found.suites[name], found.against) for found in baselines if name in found.suites)
+        if not (name in waivers and waivers[name].cover_suite(size)):
             row = {"suite": name, "category": ALL, "check": WENT}
             remedy = because("inconclusive", "waive", remedy="List it under [suites] and run it", row=row)
             ended = [use.as_ended() for use in waivers[name].ended_with_no_successor()] if name in waivers else []

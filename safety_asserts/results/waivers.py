@@ -167,14 +167,14 @@ class Waivers:
         renewed = {use.subject for use in self.uses if not use.has_ended}
         return [use for use in self.uses if use.has_ended and use.has_matched and use.subject not in renewed]
 
-    def cover_suite(self) -> bool:
-        """Whether the going of the whole suite is waived."""
+    def cover_suite(self, size: int) -> bool:
+        """Whether the going of the whole suite, which had so many samples, is waived."""
         uses = [use for use in self.uses if use.check in ("", WENT) and use.category == ALL]
         for use in uses:
-            if use.at_most is None:
+            if use.at_most is None or size <= use.at_most:
                 use.went = [use.suite]
             else:
-                use.why_not = "at_most must be empty to accept that a whole suite went"
+                use.why_not = f"it allows {use.at_most:,} samples to be gone, and {size:,} are"
         return any(use.went and not use.has_ended for use in uses)
 
 

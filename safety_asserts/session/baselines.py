@@ -12,7 +12,7 @@ from safety_asserts.core.errors import SetupError, suggest
 from safety_asserts.core.secrets import shown_spec
 from safety_asserts.core.settings import Settings
 from safety_asserts.core.text import near_path
-from safety_asserts.results.comparing.baseline import Baseline
+from safety_asserts.results.comparing.baseline import Baseline, suite_sizes
 from safety_asserts.results.comparing.diff import read_baseline
 from safety_asserts.results.format import FORMAT, RELEASE_JSON, Release
 from safety_asserts.results.locating import locate, nothing_shipped
@@ -80,7 +80,7 @@ def _baseline_in(folder: Path, suite: str) -> Baseline:
         cause = f"The baseline {folder} has no run or snapshot of {suite}, and is no whole checkpoint."
         raise SetupError(cause, f"Run {suite} on that checkpoint first.")
     name = next(iter(runs.values())).summary.checkpoint
-    return Baseline(name, folder, is_whole=True, identity=f"{name} (without this suite)", suites=list(runs))
+    return Baseline(name, folder, is_whole=True, identity=f"{name} (without this suite)", suites=suite_sizes(runs))
 
 
 def _is_whole(folder: Path, runs: dict[str, StoredRun]) -> bool:

@@ -95,6 +95,13 @@ def test_a_suite_that_went_is_waived_by_its_name(copy, row):
     assert "neither an id nor a category" in refusal(lambda: verdict(copy))
 
 
+@pytest.mark.parametrize(("at_most", "expected"), [(0, "inconclusive"), (1, "pass")])
+def test_a_suite_may_go_only_within_the_waivers_number(copy, at_most, expected):
+    head, support, old = WAIVERS.splitlines()
+    copy.write("waivers.csv", f"{head},at_most\n{support},\n{old},{at_most}\n")
+    assert verdict(copy).verdict == expected
+
+
 def test_a_later_day_blocks(copy, monkeypatch):
     monkeypatch.setattr("safety_asserts.session.release.today", lambda: date(2999, 2, 1))
     assert all(f"The waiver of {what} by QA ended" in verdict(copy).reason for what in ("case-1", "the suite"))

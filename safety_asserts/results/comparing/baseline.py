@@ -1,7 +1,7 @@
 """The earlier side of a comparison, and what must be equal on both sides for it to mean anything."""
 
 import re
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -79,8 +79,8 @@ class Baseline:
     """Its name with a hash of its results. A spec holds this, so other results under that name are another baseline."""
     run: StoredRun | None = None
     """None for a snapshot, and for a checkpoint that had no such suite."""
-    suites: Sequence[str] = ()
-    """All that its checkpoint had."""
+    suites: Mapping[str, int] = field(default_factory=dict)
+    """All that its checkpoint had, each with its number of samples."""
     earlier_states: Mapping[str, SampleState] = field(default_factory=dict)
     """What the samples that were waived in it had been before."""
     regrading: Regrading | None = None
@@ -219,6 +219,10 @@ def baseline_of_run(run: StoredRun) -> Baseline:
         run=run,
         earlier_states=summary.earlier_states,
     )
+
+
+def suite_sizes(runs: Mapping[str, StoredRun]) -> dict[str, int]:
+    return {name: run.summary.samples.selected for name, run in runs.items()}
 
 
 def identity_of_run(summary: Summary, rows: Iterable[OutcomeRow] = ()) -> str:

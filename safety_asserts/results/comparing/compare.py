@@ -202,7 +202,7 @@ def _flips(old: Baseline, shared: Baseline, new: CurrentRun, went: Sequence[Outc
     found = Comparison(
         against=old.name,
         identity=old.identity,
-        suites=list(old.suites),
+        suites=dict(old.suites),
         new=[row.id for row in added],
         went=[row.id for row in went],
         regrading=old.regrading,

@@ -10,6 +10,7 @@ from safety_asserts.results.comparing.baseline import (
     baseline_of_run,
     basis_of_run,
     comparable_origin,
+    suite_sizes,
 )
 from safety_asserts.results.comparing.compare import CurrentRun, compare
 from safety_asserts.results.comparing.regression import BAD_SAMPLES, Watched, watched
@@ -40,7 +41,7 @@ class SuiteDiff:
 def read_baseline(folder: Path, suite: str) -> Baseline | None:
     """Read what a report folder or a snapshot folder has for a suite."""
     if runs := runs_in(folder):
-        return replace(baseline_of_run(runs[suite]), suites=list(runs)) if suite in runs else None
+        return replace(baseline_of_run(runs[suite]), suites=suite_sizes(runs)) if suite in runs else None
     return read_snapshot(folder, suite)
 
 

@@ -86,8 +86,8 @@ class Comparison(Decided):
     warnings: list[str] = []
     identity: str = ""
     """The baseline's, as a spec has it."""
-    suites: list[str] = []
-    """All that the baseline's checkpoint had."""
+    suites: dict[str, int] = {}
+    """All that the baseline's checkpoint had, each with its number of samples."""
     new: list[str] = []
     went: list[str] = []
     """A reworded sample is among these, and among the `new` too."""
