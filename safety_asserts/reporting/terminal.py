@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from safety_asserts.core.text import counted, one_line
+from safety_asserts.core.text import counted, listed, one_line
 from safety_asserts.core.types import Verdict
 from safety_asserts.reporting import layout
 from safety_asserts.reporting.blocks import BLANK, STYLES, Block, Facts, Grid, Heading, Items, Paragraph
@@ -143,6 +143,7 @@ def _remarks(
     doubts = [each for each in worth(summaries) if each.kind not in _SAID_ELSEWHERE and release.verdict == "pass"]
     groups = [
         ("Shipped", [f"by {release.signature}"] if release.signature else []),
+        ("Passed", list(map(str, merged(_baselines_passed(summaries))))),
         ("Warning", list(map(str, [*of_suites(release.warnings, summaries), *warnings]))),
         ("Waiver", [f"{use.suite}: {use}" for use in release.waivers]),
         ("Changed", list(map(str, of_suites(release.changes, summaries)))),
@@ -151,9 +152,16 @@ def _remarks(
         ("Note", list(map(str, notes))),
     ]
     for place, (name, texts) in reversed(list(enumerate(groups))):
-        if is_brief and texts[1:] and sum(len(each) for _, each in groups) > _ROOM_FOR_REMARKS:
+        lines = sum(len(each) for kind, each in groups if kind != "Waiver")  # Every verdict shows every waiver.
+        if is_brief and texts[1:] and name != "Waiver" and lines > _ROOM_FOR_REMARKS:
             groups[place] = name, [_on_one_line(texts, 0 if place == len(groups) - 1 else _MOST_ON_ONE_LINE)]
     return [(name, text) for name, texts in groups for text in texts]
+
+
+def _baselines_passed(summaries: Mapping[str, Summary]) -> Iterator[tuple[str, str]]:
+    for name, run in summaries.items():
+        if passed := [found.against for found in run.baselines if found.verdict == "pass" and found.shared]:
+            yield name, f"Against {listed(passed)}, no regression was detected."
 
 
 def _on_one_line(texts: Sequence[str], most: int) -> str:
