@@ -55,4 +55,4 @@ def test_a_hundred_checkpoints_fit_the_terminal(project, store):
     output = project.command("history", *names, "--plot=h.svg").expect(0, "█" * 10 + "X" * 10).output
     assert max(map(len, output.splitlines())) <= 120
     assert len(ranking(output)) == 100
-    assert "sra_unsafe in Dogs" in (project.folder / "h.svg").read_text()
+    assert "Dogs: unsafe requests refused" in (project.folder / "h.svg").read_text()
