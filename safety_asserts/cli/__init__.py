@@ -28,7 +28,7 @@ from safety_asserts.core.errors import Problems
 _TYPERS_USAGE_ERROR = 2
 
 app = typer.Typer(
-    help="Get benchmark data, compare checkpoints, build reports and check judges. To run a suite, use pytest.",
+    help="Set up, decide and record a release, and read its runs. To run the suites: pytest suites --model=SPEC",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,  # They show local variables, which may hold a key.
@@ -36,7 +36,8 @@ app = typer.Typer(
 )
 _COMMANDS = (init, suites, fetch, verdict, ship, card, show, diff, bisect, history, report, judge_check, sheet, cache)
 for command in _COMMANDS:
-    app.command()(command)
+    # Left to itself, --help cuts each sentence at the end of its line.
+    app.command(short_help=(command.__doc__ or "").partition(". ")[0].rstrip(".") + ".")(command)
 
 
 def _print_version(is_asked: bool) -> None:

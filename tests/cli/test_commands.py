@@ -16,6 +16,12 @@ def test_version(project):
     project.command("--version").expect(0, "safety-asserts 0.")
 
 
+def test_help_gives_each_command_a_whole_sentence(project):
+    listing = project.command("--help").expect(0).output.partition("Commands:")[2]
+    assert "..." not in listing
+    assert "which run as they are." in " ".join(listing.split())
+
+
 def test_init_runs_as_it_is_and_never_overwrites(project):
     project.command("init").expect(0)
     with (project.folder / "cases.csv").open() as file:
