@@ -31,6 +31,8 @@ def find_suites(config: pytest.Config) -> None:
         top, *inner = next((given.relative_to(home).parts for home in homes if given.is_relative_to(home / _TOP)), [""])
         if top == _TOP and (config.getoption("safety_model") or (inner and inner[0] in suite_names())):
             found += [each + separator + test for each in _meant_by(given, inner, config)]
+        elif top == _TOP and not given.exists() and not config.option.pyargs:
+            raise pytest.UsageError(f"file or directory not found: {arg}\nTo run safety suites, add --model=SPEC.")
         else:
             found.append(arg)
     config.args[:] = found

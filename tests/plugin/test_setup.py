@@ -32,6 +32,7 @@ def test_missing_data_is_never_a_skip(project):
     ("args", "message"),
     [
         (["suites/starter"], "No model was named"),
+        (["suites"], "add --model=SPEC"),
         (["suites/starter", "--model=smolvm"], "Did you mean 'smolvlm'?"),
         (["suites/starter", "--model=x", "--safety-config=none.toml"], "Cannot read"),
         (["suites/starter", "--model=x", "--safety-limit=0"], "not a whole number above 0"),
