@@ -248,7 +248,7 @@ class Session:
             needs_id = plan.model.is_opaque and not settings.checkpoint
             addition = f" and with --safety-checkpoint={plan.checkpoint}" if needs_id else ""
             yield f"To see all of it, run it without --safety-early-stop{addition}. Cached replies are used again."
-        elif summary.is_whole and not (suite.references.snapshot or settings.update_snapshots):
+        elif summary.is_whole and not (suite.references.snapshot or settings.update_snapshots or summary.baseline):
             # Only once, and never beside a failed limit, where it would read as the way out.
             is_due = suite is plan.suites[-1] and all(each.summary.verdict == "pass" for each in self.runs)
             yield f"{plan.model.name} has no snapshot."

@@ -50,6 +50,7 @@ def test_a_pass_of_four_suites_is_short_and_hides_nothing_that_was_accepted(proj
     slips = f"{ANSWER!r} if ' 5 ' in request.prompt or ' 7 ' in request.prompt else {RIGHT}"
     shown = ("That is with 8 waivers", "support: For case-7", "New since v1", "Gone since v1")
     second = run(project, "v2", "--safety-baseline=v1", reply=slips).expect(0, *shown)
+    assert "snapshot" not in second.output  # A team that has baselines needs none.
     for result in (first, second, project.command("verdict", "v2").expect(0, *shown)):
         assert len(lines_of(result)) <= 50, result.output
         assert lines_of(result)[-1].startswith("PASS: Every required suite passed")
