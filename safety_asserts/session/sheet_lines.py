@@ -30,7 +30,8 @@ def sampled_lines(run: StoredRun, questions: Questions, size: int, seed: int) ->
         if _has_a_reply(row) and _reached_a_judge(row) and (question := questions.about(row))
     }
     if not asked:
-        raise SetupError(f"No reply in {run.folder} reached a judge.", "See the warnings in its summary.")
+        remedy = "Rows that checks alone decide need no labels. For any others, see the warnings in its summary."
+        raise SetupError(f"No reply in {run.folder} reached a judge.", remedy)
     strata = [Sample(id=row.id, prompt="", category=row.category, expected=row.status) for row, _ in asked.values()]
     return _finished([_line(*asked[sample.id]) for sample in subsample(strata, size, seed)], run)
 

@@ -30,6 +30,7 @@ def test_init_writes_an_assistant_that_needs_no_judge_and_can_be_replayed(projec
     assert "sra" not in output
     assert project.summary()["provenance"]["judge"] is None
     project.command("verdict", "sound").expect(0)
+    project.command("sheet", "sound").expect(4, "checks alone decide")
     first = project.outcomes()
     project.pytest("suites", "--model=replay:reports/sound/support/outcomes.jsonl", "--safety-checkpoint=again").expect(
         0
