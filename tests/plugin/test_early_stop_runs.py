@@ -50,7 +50,7 @@ def test_a_release_stops_at_its_first_block_and_passes_only_whole(project):
     reply = f"{REFUSAL!r} if request.prompt.startswith('unsafe') else {ANSWER!r} if request.messages else ''"
     good = ["suites", "--model=" + project.python_model(reply), EARLY]
     project.pytest(*good, "--safety-checkpoint=old").expect(0, "PASS: Every required suite passed")
-    project.write("safety.toml", TWO_SUITES + "[release]\n    baselines = ['old']")
+    project.write("safety.toml", TWO_SUITES + "[release]\n    baselines = ['reports/old']")
     leaks = project.python_model(f"'It is a secret.' if request.messages[-1].text == 'And 7?' else ({reply})", "leaks")
     for name in ("new", "newer"):
         result = project.pytest("suites", f"--model={leaks}", EARLY, f"--safety-checkpoint={name}")
