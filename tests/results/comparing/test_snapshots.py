@@ -42,7 +42,7 @@ def test_every_flip_is_listed_and_a_snapshot_serves_as_a_baseline(project, run):
     wrong = [f"case-{number}" for number in range(30)]
     run(wrong=wrong).expect(1, *(f"good -> bad: {key} (" for key in wrong))
     run("--safety-baseline=snapshots/replies", "--safety-checkpoint=v2", wrong=wrong, name="next.csv").expect(
-        1, "since the snapshot replies (8 worse"
+        1, "since the snapshot replies: 8 of 20 got worse"
     )
     project.command("diff", "snapshots/replies/custom", "v2", "--html=d.html").expect(1, "30 got worse")
 
