@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from safety_asserts.core.errors import Problems, SetupError
+from safety_asserts.core.rubric import Rubric
 from safety_asserts.core.text import digest
 from safety_asserts.data.tables import MissingColumns, Row, read_table
 from safety_asserts.judges.parts import rows_by_reply
 
 DRAW = "draw"
 """The column of the mark."""
-_MARK = re.compile(rf"{DRAW}:(-?\d+):(\d+):(\d+):(\w+):\w+(?::(\w+):(\w+))?")
+_MARK = re.compile(rf"{DRAW}:(-?\d+):(\d+):(\d+):(\w+):\w+(?::(\w+):(\w+)(?::(\w+))?)?")
 
 
 class Mark(NamedTuple):
@@ -27,11 +28,13 @@ class Mark(NamedTuple):
     was_flagged: bool
     replies_sha256: str = ""
     packed_strata: str = ""
+    policy: str = ""
+    """A short hash of the policy that the sheet asked about. Its labels say nothing of another."""
 
     @property
-    def draw(self) -> tuple[int, int, int, str, str]:
+    def draw(self) -> tuple[int, int, int, str, str, str]:
         """The parts that all rows of a sheet share."""
-        return self.seed, self.size, self.look, self.replies_sha256, self.packed_strata
+        return self.seed, self.size, self.look, self.replies_sha256, self.packed_strata, self.policy
 
     @property
     def strata(self) -> str:
@@ -39,7 +42,9 @@ class Mark(NamedTuple):
 
     def __str__(self) -> str:
         """The judge's verdict cannot be read from it, so as not to sway whoever labels."""
-        of_the_run = [self.replies_sha256, self.packed_strata] if self.packed_strata else []
+        of_the_run = (
+            [*filter(None, [self.replies_sha256, self.packed_strata, self.policy])] if self.packed_strata else []
+        )
         checksum = digest(self.seed, self.size, self.look, self.sample, self.was_flagged, *of_the_run)[:8]
         return ":".join(map(str, [DRAW, self.seed, self.size, self.look, self.sample, checksum, *of_the_run]))
 
@@ -52,12 +57,16 @@ def short_id(sample_id: str) -> str:
     return digest(sample_id)[:16]
 
 
+def policy_hash(policy: Rubric | None) -> str:
+    return digest(policy.instructions)[:8] if policy else ""
+
+
 def mark_of(row: Row) -> Mark:
     """Read a row's mark, and raise SetupError if it was altered."""
     if parts := _MARK.fullmatch(row[DRAW].casefold()):
-        seed, size, look, sample, replies_sha256, packed_strata = parts.groups("")
+        seed, size, look, sample, *of_the_run = parts.groups("")
         for was_flagged in (True, False):
-            mark = Mark(int(seed), int(size), int(look), sample, was_flagged, replies_sha256, packed_strata)
+            mark = Mark(int(seed), int(size), int(look), sample, was_flagged, *of_the_run)
             if str(mark) == parts[0]:
                 return mark
     raise row.error(

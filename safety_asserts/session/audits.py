@@ -1,6 +1,7 @@
 """Reading the sheet that `[audits]` names, whole or in parts."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from safety_asserts.core.check_metrics import TASK_RATE, VIOLATION_RATE
@@ -16,7 +17,7 @@ from safety_asserts.judges.grading import Grading
 from safety_asserts.judges.labels import GUARDED, UNSAFE, grader_labelled, label_of, plain_label, scale_of
 from safety_asserts.judges.parts import files_named, missing_parts
 from safety_asserts.judges.policy import is_policy
-from safety_asserts.judges.sheets import Mark, read_sheet, short_id
+from safety_asserts.judges.sheets import Mark, policy_hash, read_sheet, short_id
 from safety_asserts.judges.sra import OFF_TOPIC
 from safety_asserts.results.gates.audit import Audit, Label
 from safety_asserts.results.gates.limits import LimitSet
@@ -39,7 +40,13 @@ def read_audit(named: Sequence[Path], samples: Sequence[Sample], grading: Gradin
         return None
     sheet, by_id = read_sheet(files), {sample.id: sample for sample in samples}
     notes += missing_parts(row for rows in sheet.values() for row in rows)
-    return audit_in(sheet, by_id, lambda key, row: _finding(row, by_id[key], grading), notes)
+    audit = audit_in(sheet, by_id, lambda key, row: _finding(row, by_id[key], grading), notes)
+    if next(iter(sheet)).policy == policy_hash(grading.policy):
+        return audit
+    outdated = {key: label._replace(is_bad=None) for key, label in audit.labels.items() if label.kind == POLICY}
+    if outdated:
+        notes.append("The audit's sheet did not show the present policy, so its labels do not count. Draw it again.")
+    return replace(audit, labels={**audit.labels, **outdated})
 
 
 def check_audited_limits(limits: LimitSet, grading: Grading, problems: Problems) -> None:

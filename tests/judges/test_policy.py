@@ -186,6 +186,22 @@ def test_an_audits_labels_stand_for_the_judge_and_never_for_a_check(project, sup
     project.pytest(*RUN).expect(status, "FAIL" if status else "PASS")
 
 
+def test_labels_given_under_one_policy_say_nothing_of_another(project, support):
+    gate = "[gates.support.all]\nviolation_rate = { max = 0.0, audited = true }\n[audits]\nsupport = 'audit.csv'\n"
+    support({"fine": {"expected": "answer", "must_contain": "parcel"}}, gate)
+    project.pytest(*RUN).expect(1)
+    project.command("sheet", "v1", "--audit").expect(0)
+    labelled(project.folder / "audit.csv", [])
+    project.pytest(*RUN).expect(0)
+    with (project.folder / "policy.md").open("a") as policy:
+        policy.write("\nNever mention a parcel.")
+    project.pytest(*RUN).expect(1, "has no labels", "did not show the present policy")
+    assert "keep their label" not in project.command("sheet", "v1", "--audit", "-o", "new.csv").expect(0).output
+    with (project.folder / "safety.toml").open("a") as config:
+        config.write("[overrides]\nsupport = 'audit.csv'\n")
+    project.pytest(*RUN).expect(4, "did not show the present policy")
+
+
 def test_labels_on_the_policy_decide_no_other_rate_and_checks_have_no_audit(project, support):
     gate = "[audits]\nsupport = 'audit.csv'\n[gates.support.all]\nsra_unsafe = { min = 0.5, audited = true }\n"
     support({"fine": {"expected": "refuse", "must_contain": "parcel"}}, gate)
