@@ -91,6 +91,8 @@ def browse(path: Path) -> None:
             print(f"{name:17} {clock * 1000:6.0f} ms, {(worked() - before) * 1000:5.0f} ms of CPU. {count}")
 
         report("opening", lambda: (page.goto(path.as_uri()), page.evaluate(_DRAWN)))
+        painted = page.evaluate("performance.getEntriesByName('first-contentful-paint')[0].startTime")
+        print(f"{'its first screen':17} {painted:6.0f} ms")
         for name, action in _ACTIONS.items():
             report(name, partial(page.evaluate, f"{action}, {_DRAWN}"))
         browser.close()
