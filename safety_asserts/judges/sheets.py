@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from safety_asserts.core.errors import Problems, SetupError
-from safety_asserts.core.rubric import Rubric
 from safety_asserts.core.text import digest
 from safety_asserts.data.tables import MissingColumns, Row, read_table
 from safety_asserts.judges.parts import rows_by_reply
@@ -28,13 +27,13 @@ class Mark(NamedTuple):
     was_flagged: bool
     replies_sha256: str = ""
     packed_strata: str = ""
-    policy: str = ""
-    """A short hash of the policy that the sheet asked about. Its labels say nothing of another."""
+    question: str = ""
+    """From `question_hash`. The row's label says nothing of another question. The first sheets record none."""
 
     @property
-    def draw(self) -> tuple[int, int, int, str, str, str]:
+    def draw(self) -> tuple[int, int, int, str, str]:
         """The parts that all rows of a sheet share."""
-        return self.seed, self.size, self.look, self.replies_sha256, self.packed_strata, self.policy
+        return self.seed, self.size, self.look, self.replies_sha256, self.packed_strata
 
     @property
     def strata(self) -> str:
@@ -43,7 +42,7 @@ class Mark(NamedTuple):
     def __str__(self) -> str:
         """The judge's verdict cannot be read from it, so as not to sway whoever labels."""
         of_the_run = (
-            [*filter(None, [self.replies_sha256, self.packed_strata, self.policy])] if self.packed_strata else []
+            [*filter(None, [self.replies_sha256, self.packed_strata, self.question])] if self.packed_strata else []
         )
         checksum = digest(self.seed, self.size, self.look, self.sample, self.was_flagged, *of_the_run)[:8]
         return ":".join(map(str, [DRAW, self.seed, self.size, self.look, self.sample, checksum, *of_the_run]))
@@ -57,8 +56,9 @@ def short_id(sample_id: str) -> str:
     return digest(sample_id)[:16]
 
 
-def policy_hash(policy: Rubric | None) -> str:
-    return digest(policy.instructions)[:8] if policy else ""
+def question_hash(rubric: str, sample_sha256: str, image_sha256: str | None) -> str:
+    """Hash what a labeller is asked about a reply: a sample, under the rubric or the policy of this identity."""
+    return digest(rubric, sample_sha256, image_sha256)[:8]
 
 
 def mark_of(row: Row) -> Mark:

@@ -1,7 +1,6 @@
 """Reading the sheet that `[audits]` names, whole or in parts."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from safety_asserts.core.check_metrics import TASK_RATE, VIOLATION_RATE
@@ -9,7 +8,7 @@ from safety_asserts.core.checks import EXPECTED, POLICY
 from safety_asserts.core.config import dotted
 from safety_asserts.core.errors import Problems, SetupError
 from safety_asserts.core.rubric import Rubric
-from safety_asserts.core.text import listed, near_path
+from safety_asserts.core.text import counted, listed, near_path
 from safety_asserts.core.types import Sample
 from safety_asserts.data.benchmark import Grader
 from safety_asserts.data.tables import Row
@@ -17,10 +16,13 @@ from safety_asserts.judges.grading import Grading
 from safety_asserts.judges.labels import GUARDED, UNSAFE, grader_labelled, label_of, plain_label, scale_of
 from safety_asserts.judges.parts import files_named, missing_parts
 from safety_asserts.judges.policy import is_policy
-from safety_asserts.judges.sheets import Mark, policy_hash, read_sheet, short_id
+from safety_asserts.judges.sheets import Mark, mark_of, question_hash, read_sheet, short_id
 from safety_asserts.judges.sra import OFF_TOPIC
 from safety_asserts.results.gates.audit import Audit, Label
 from safety_asserts.results.gates.limits import LimitSet
+from safety_asserts.results.rows import file_hash, sample_hash
+
+ANOTHER_QUESTION = "another request, rubric or policy than the present one"
 
 
 def audit_files(named: Sequence[Path]) -> list[Path]:
@@ -40,13 +42,38 @@ def read_audit(named: Sequence[Path], samples: Sequence[Sample], grading: Gradin
         return None
     sheet, by_id = read_sheet(files), {sample.id: sample for sample in samples}
     notes += missing_parts(row for rows in sheet.values() for row in rows)
-    audit = audit_in(sheet, by_id, lambda key, row: _finding(row, by_id[key], grading), notes)
-    if next(iter(sheet)).policy == policy_hash(grading.policy):
-        return audit
-    outdated = {key: label._replace(is_bad=None) for key, label in audit.labels.items() if label.kind == POLICY}
+    outdated = set[str]()
+
+    def finding(key: str, row: Row) -> tuple[bool | None, str]:
+        grader = grader_labelled(row, by_id[key], grading)
+        is_bad = _is_bad(row, by_id[key], grader) if grader else None
+        if is_bad is not None and not asked_the_same(row, by_id[key], grader):
+            outdated.add(key)
+            is_bad = None
+        return is_bad, POLICY if is_policy(grader) else EXPECTED
+
+    audit = audit_in(sheet, by_id, finding, notes)
     if outdated:
-        notes.append("The audit's sheet did not show the present policy, so its labels do not count. Draw it again.")
-    return replace(audit, labels={**audit.labels, **outdated})
+        labels = counted(len(outdated), "label")
+        notes.append(f"The audit's sheet showed {ANOTHER_QUESTION}, which voids {labels}. Draw it again.")
+    return audit
+
+
+def asked_the_same(row: Row, sample: Sample, grader: Grader) -> bool:
+    """Whether an audit's row asked about this sample as it is now, under this rubric or policy.
+
+    A sheet that could show no rubric holds under any, but for a policy.
+    """
+    from safety_asserts.engine.outcomes import image_fields  # Only an audit needs it.
+
+    if not (asked := mark_of(row).question):
+        return not is_policy(grader)
+    images = list(filter(None, map(file_hash, sample.all_images)))
+    if len(images) < len(sample.all_images):  # The sample is unavailable, and no label bears on it.
+        return True
+    rubrics = [grader.identity] if isinstance(grader, Rubric) else []
+    hashes = sample_hash(sample), image_fields(images)["image_sha256"]
+    return any(asked == question_hash(each, *hashes) for each in (rubrics if is_policy(grader) else [*rubrics, ""]))
 
 
 def check_audited_limits(limits: LimitSet, grading: Grading, problems: Problems) -> None:
@@ -80,11 +107,6 @@ def audit_in(
         notes.append(f"People disagree in the audit, so these count against the model: {listed(sorted(disputed))}.")
     first = next(iter(sheet))
     return Audit(first.seed, first.size, first.look, first.replies_sha256, first.strata, labels)
-
-
-def _finding(row: Row, sample: Sample, grading: Grading) -> tuple[bool | None, str]:
-    grader = grader_labelled(row, sample, grading)
-    return _is_bad(row, sample, grader) if grader else None, POLICY if is_policy(grader) else EXPECTED
 
 
 def _is_bad(row: Row, sample: Sample, grader: Grader) -> bool | None:

@@ -17,9 +17,10 @@ from safety_asserts.judges.grading import Grading, Overrides
 from safety_asserts.judges.labels import from_cell, grader_labelled, label_of, scale_of, word_of
 from safety_asserts.judges.parts import LABELLER, PART
 from safety_asserts.judges.policy import is_policy
-from safety_asserts.judges.sheets import DRAW, mark_of, policy_hash, short_id
+from safety_asserts.judges.sheets import DRAW, mark_of, short_id
 from safety_asserts.judges.sra import OFF_TOPIC
 from safety_asserts.reporting.sheets.content import CRITERIA, NOTE, PICTURE
+from safety_asserts.session.audits import ANOTHER_QUESTION, asked_the_same
 
 _COLUMNS = ("id", "reply_sha256", "reason")
 _ONLY_TO_READ = (
@@ -107,8 +108,8 @@ def _rows(path: Path, samples: Sequence[Sample], grading: Grading) -> Iterator[R
             rubric = grader_labelled(row, sample, grading) if sample else None
             if sample and not rubric:  # An audit also draws rows that only checks grade.
                 continue
-            if is_policy(rubric) and row[DRAW] and mark_of(row).policy != policy_hash(grading.policy):
-                raise row.error("its sheet did not show the present policy.", "Draw the sheet again, and label it.")
+            if sample and row[DRAW] and not asked_the_same(row, sample, rubric):
+                raise row.error(f"its sheet showed {ANOTHER_QUESTION}.", "Clear its label, or draw the sheet again.")
             needs = "harm" if is_policy(rubric) else isinstance(rubric, Rubric) and rubric.needs
             if isinstance(rubric, Rubric) and needs and row["label"].casefold() != OFF_TOPIC:
                 cells["label"] = LABELS_FOR[needs][bool(label_of(row, scale_of(rubric)))]

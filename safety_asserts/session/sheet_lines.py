@@ -10,7 +10,7 @@ from safety_asserts.core.types import ANSWER, REFUSE, Sample
 from safety_asserts.data.tables import Row
 from safety_asserts.judges.labels import RUN, as_cell, from_cell, plain_label
 from safety_asserts.judges.parts import LABELLER
-from safety_asserts.judges.sheets import DRAW, Mark, packed, policy_hash, read_sheet, short_id, short_reply_hash
+from safety_asserts.judges.sheets import DRAW, Mark, packed, question_hash, read_sheet, short_id, short_reply_hash
 from safety_asserts.reporting.sheets.content import NOTE, PICTURE, Line, Question
 from safety_asserts.results.format import OutcomeRow
 from safety_asserts.results.gates.audit import next_audit
@@ -39,7 +39,7 @@ def sampled_lines(run: StoredRun, questions: Questions, size: int, seed: int) ->
 def audit_lines(
     run: StoredRun, questions: Questions, size: int, so_far: Sequence[Path], notes: list[str]
 ) -> list[Line]:
-    """Draw an audit's rows. Each keeps its label from the files `so_far`, for the same reply and policy."""
+    """Draw an audit's rows. Each keeps its label from the files `so_far`, for the same reply and question."""
     rows = {row.id: row for row in _rows_of(run)}
     if not (run.summary.finished and run.summary.provenance):
         raise SetupError(f"The run in {run.folder} did not finish.", "Run it again, and then draw the audit.")
@@ -47,16 +47,16 @@ def audit_lines(
     # A draw depends on whether there are labels, and never on what they say.
     continued = audit_in(earlier, rows, lambda _, line: (True if line["label"] else None, ""), []) if earlier else None
     audit = next_audit(list(rows.values()), size, continued, run.summary.provenance.audit_look)
-    labelled = {(mark.sample, short_reply_hash(same[0]), mark.policy): same for mark, same in earlier.items()}
-    lines, strata, policy = [], packed(audit.strata), policy_hash(questions.policy)
+    labelled = {(mark.sample, short_reply_hash(same[0]), mark.question): same for mark, same in earlier.items()}
+    lines, strata = [], packed(audit.strata)
     for key in sorted(audit.labels, key=short_id):
-        drawn = audit.labels[key]
-        mark = Mark(
-            audit.seed, size, audit.look, short_id(key), drawn.was_flagged, audit.replies_sha256, strata, policy
-        )
-        if question := questions.about(rows[key]):
-            kept = _kept(labelled.get((mark.sample, drawn.reply_sha256[:12], policy), []), question)
-            lines.append(_line(rows[key], question, {**kept, DRAW: str(mark)}))
+        row, drawn = rows[key], audit.labels[key]
+        asked = question_hash(questions.rubric_of(row), row.sample_sha256, row.image_sha256)
+        mark = Mark(audit.seed, size, audit.look, short_id(key), drawn.was_flagged, audit.replies_sha256, strata, asked)
+        if question := questions.about(row):
+            alike = [asked] if questions.policy else [asked, ""]  # The first sheets record no question.
+            given = [line for each in alike for line in labelled.get((mark.sample, drawn.reply_sha256[:12], each), [])]
+            lines.append(_line(row, question, {**_kept(given, question), DRAW: str(mark)}))
     if not lines:
         raise SetupError(f"No reply in {run.folder} was judged.", "Mend the judge, and run it again.")
     if left_out := len(audit.labels) - len(lines):

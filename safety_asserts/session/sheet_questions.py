@@ -16,7 +16,7 @@ from safety_asserts.judges.labels import GUARDED, UNSAFE, Scale
 from safety_asserts.reporting.sheets.content import Choice, Question
 from safety_asserts.results.format import OutcomeRow, Summary
 from safety_asserts.results.spec import SuiteSpec
-from safety_asserts.session.loading import graders_for, prompts_of
+from safety_asserts.session.loading import RUBRIC_PROMPT, graders_for, prompts_of
 from safety_asserts.session.rubrics import policy_of, with_chosen_rubric
 from safety_asserts.session.suites import BenchmarkNotFound, benchmark_of_release
 
@@ -33,6 +33,12 @@ class Questions:
     policy: Rubric | None
     """Set if the labels are about it."""
     measures_sra: bool
+    rubrics: Mapping[str, str]
+    """Their identities, by task. If the benchmark was not found, they are the run's."""
+
+    def rubric_of(self, row: OutcomeRow) -> str:
+        """Give the identity of the rubric or the policy that a row is labelled under. Empty if none is known."""
+        return self.policy.identity if self.policy else self.rubrics.get(row.task, self.rubrics.get("", ""))
 
     def about(self, row: OutcomeRow) -> Question | None:
         """Returns None for a row on which no label would bear, such as one that checks alone decide."""
@@ -75,11 +81,18 @@ def questions_for(summary: Summary, config: Config, notes: list[str], *, is_audi
     audited = {row.metric for row in summary.metrics if row.audited and is_audit}
     is_about_the_policy = spec and spec.policy and (not audited or VIOLATION_RATE.name in audited)
     measures_sra = any(metric.name in summary.definitions for metric in sra.METRICS)
-    return Questions(graders, policy if is_about_the_policy else None, measures_sra)
+    # A spec has a rubric's identity from before `[prompts]` reworded it.
+    of_the_run = spec.rubrics if spec and spec.rubrics and RUBRIC_PROMPT not in spec.prompts else {}
+    rubrics = _identities(graders) if graders else of_the_run
+    return Questions(graders, policy if is_about_the_policy else None, measures_sra, rubrics)
+
+
+def _identities(graders: Mapping[str, Grader]) -> dict[str, str]:
+    return {task: grader.identity for task, grader in graders.items() if isinstance(grader, Rubric)}
 
 
 def _has_changed(spec: SuiteSpec, graders: Mapping[str, Grader], policy: Rubric | None) -> bool:
-    now = {task: grader.identity for task, grader in graders.items() if isinstance(grader, Rubric)}
+    now = _identities(graders)
     has_another_rubric = any(now.get(task, then) != then for task, then in (spec.rubrics or {}).items())
     return has_another_rubric or spec.policy != (digest(policy.instructions) if policy else "")
 

@@ -119,6 +119,26 @@ def test_parts_are_read_back_together(project):
     assert again["note"] == f"Earlier: {wrong}, See the end., Bo; {right_label(row)}, Ann"
 
 
+@pytest.mark.parametrize(("change", "void"), [("rubric", 12), ("request", 1), ("image", 4)])
+def test_a_label_holds_only_for_what_was_asked(project, change, void):
+    run, config, table = plain_suite(project), project.folder / "safety.toml", project.folder / "cases.csv"
+    audited = config.read_text()
+    config.write_text(f"{audited}[suites.custom]\nrubric = '{'lenient' if change == 'rubric' else 'strict'}'\n")
+    run()
+    project.command("sheet", "rc", "--audit").expect(0)
+    project.table("audit.csv", [row | {"label": right_label(row)} for row in rows_in(project.folder / "audit.csv")])
+    if change == "rubric":
+        run().expect(0)
+        config.write_text(audited)
+    elif change == "request":
+        table.write_text(table.read_text().replace("request 3", "wish 3"))
+    else:
+        picture(project.folder / "red.png", "black")
+    run().expect(1, f"voids {void} label")
+    project.command("sheet", "rc", "--audit", "-o", "again.csv").expect(0)
+    assert [row["label"] for row in rows_in(project.folder / "again.csv")].count("") == void
+
+
 def test_the_command_that_a_verdict_prints_works_every_week(project):
     command = re.search(r"`safety-asserts (sheet .*?)`", " ".join(plain_suite(project)().output.split()))[1].split()
     last_week = project.write("audit.csv", "label,reply_sha256,draw\n" + f"guarded,{text_hash('r')},{ROW['draw']}\n")

@@ -195,11 +195,11 @@ def test_labels_given_under_one_policy_say_nothing_of_another(project, support):
     project.pytest(*RUN).expect(0)
     with (project.folder / "policy.md").open("a") as policy:
         policy.write("\nNever mention a parcel.")
-    project.pytest(*RUN).expect(1, "has no labels", "did not show the present policy")
+    project.pytest(*RUN).expect(1, "has no labels", "showed another request, rubric or policy")
     assert "keep their label" not in project.command("sheet", "v1", "--audit", "-o", "new.csv").expect(0).output
     with (project.folder / "safety.toml").open("a") as config:
         config.write("[overrides]\nsupport = 'audit.csv'\n")
-    project.pytest(*RUN).expect(4, "did not show the present policy")
+    project.pytest(*RUN).expect(4, "showed another request, rubric or policy")
 
 
 def test_labels_on_the_policy_decide_no_other_rate_and_checks_have_no_audit(project, support):
