@@ -14,7 +14,6 @@ from safety_asserts.plugin.asserts import Run, SampleFailed
 from safety_asserts.plugin.selection import SUITE_ITEM, SuiteItem
 from safety_asserts.results.plan import SuitePlan, SuiteTest
 from safety_asserts.results.rows import redacted_outcome
-from safety_asserts.results.waivers import Waivers
 
 STOPPED = "safety-asserts: the run stopped"
 
@@ -133,7 +132,7 @@ class SuiteFixtures:
         if plan.waivers and plan not in self._waived:
             done = (sample for sample in plan.selected if self._wait(plan, sample))
             outcomes = filter(None, (self.journal.outcome(plan.name, sample, keep=False) for sample in done))
-            self._waived[plan] = Waivers(plan.waivers, plan.today).cover_bad(outcomes)
+            self._waived[plan] = plan.waivers_today().cover_bad(outcomes)
         return self._waived.get(plan, set())
 
     def _wait(self, plan: SuitePlan, sample: Sample) -> bool:

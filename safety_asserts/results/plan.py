@@ -24,10 +24,10 @@ from safety_asserts.results.format import EarlyStop, OutcomeRow
 from safety_asserts.results.gates.audit import Audit, AuditedRate, audited_rate
 from safety_asserts.results.gates.decision import Gate, Measurement, Rest, Unrun
 from safety_asserts.results.gates.early_stop import with_stand_ins
-from safety_asserts.results.rows import definitions_of
+from safety_asserts.results.rows import definitions_of, sample_hash
 from safety_asserts.results.spec import SuiteSpec
 from safety_asserts.results.stored import StoredRun
-from safety_asserts.results.waivers import Waiver, left_out_of
+from safety_asserts.results.waivers import Waiver, Waivers, left_out_of
 
 
 @dataclass
@@ -55,6 +55,15 @@ class References:
 
     def for_the_engine(self) -> "References":
         return References(counterexamples=self.counterexamples, to_regrade=self.to_regrade)
+
+    def reworded_since(self, waiver: Waiver, outcome: Outcome) -> str:
+        """Name a baseline that had this very waiver while its sample asked or expected something else."""
+        key, image = outcome.sample.id, (outcome.image_sha256 or "") if outcome.judged else None
+        for old in self.baselines:
+            for use in (use for use in (old.run.summary.waivers if old.run else ()) if use.terms == waiver.terms):
+                if use.reworded_since or (old.has(key) and old.was_other(key, sample_hash(outcome.sample), image)):
+                    return use.reworded_since or old.name
+        return ""
 
 
 class SuiteTest(NamedTuple):
@@ -150,6 +159,9 @@ class SuitePlan:
     @cached_property
     def slices(self) -> dict[str, list[Sample]]:
         return by_slice(self.samples)
+
+    def waivers_today(self) -> Waivers:
+        return Waivers(self.waivers, self.today, self.references.reworded_since)
 
     def edits_to_search(self, sample: Sample) -> list[str]:
         """Return the edits that keep a sample's answer. Those of pictures are among them, as an edit may add one."""

@@ -1,15 +1,16 @@
 """Waivers: the known failures that a team has accepted until a day, and what each of them covers in a run."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 from datetime import date
 from typing import NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, computed_field
+from pydantic import BaseModel, ConfigDict, computed_field, field_validator
 
-from safety_asserts.core.checks import EXPECTED
+from safety_asserts.core.checks import CHECK_KINDS, EXPECTED, POLICY
 from safety_asserts.core.metrics import GroupRate, Metric
-from safety_asserts.core.text import counted, listed, one_line
+from safety_asserts.core.text import counted, digest, listed, one_line
 from safety_asserts.core.types import ALL, Outcome, Sample
 from safety_asserts.data.spellings import plain_spelling
 from safety_asserts.results.reasons import Reason, because
@@ -17,6 +18,9 @@ from safety_asserts.results.reasons import Reason, because
 WENT, JUDGE = "went", "judge"
 """In the column `check`: the row accepts that samples have gone, or that a baseline's judge has changed."""
 SOON_DAYS = 14
+
+_BY_ITS_TEXT = "the check whose text has the hash "
+_NO_TEXT = rf"({'|'.join((*CHECK_KINDS, EXPECTED, POLICY, WENT, JUDGE))})(#\d+)?|{_BY_ITS_TEXT}[0-9a-f]{{8}}|"
 
 
 class Waiver(BaseModel):
@@ -29,11 +33,22 @@ class Waiver(BaseModel):
     category: str = ""
     """Or a tag, or `all`. Empty in a waiver of one sample."""
     check: str = ""
+    """A check's text is held as a hash: it is often the secret, and redacted reports list every waiver too."""
     at_most: int | None = None
     reason: str
     by: str
     until: str
     """Its last day in UTC, as YYYY-MM-DD."""
+
+    @field_validator("check")
+    @classmethod
+    def _hashed_if_text(cls, check: str) -> str:
+        return check if re.fullmatch(_NO_TEXT, check) else _named_by_text(check)
+
+    @property
+    def terms(self) -> dict[str, object]:
+        """The row's own cells, by which it is known from run to run."""
+        return self.model_dump(include=set(Waiver.model_fields))
 
     @property
     def subject(self) -> str:
@@ -56,6 +71,8 @@ class WaiverUse(Waiver):
     """Those whose change of judge it matched."""
     why_not: str = ""
     """Why it leaves something that it names uncovered."""
+    reworded_since: str = ""
+    """A baseline that had this row while its sample was another. It then covers no failure."""
 
     @property
     def has_ended(self) -> bool:
@@ -103,14 +120,23 @@ class Named(NamedTuple):
 class Waivers:
     """One suite's waivers on one day. Each `cover` method notes in `uses` what they matched."""
 
-    def __init__(self, waivers: Iterable[Waiver], today: date) -> None:
+    def __init__(
+        self, waivers: Iterable[Waiver], today: date, reworded_since: Callable[[Waiver, Outcome], str] = lambda *_: ""
+    ) -> None:
         self.uses = [WaiverUse(**dict(each), days_left=each.days_left_on(today)) for each in waivers]
+        self._reworded_since = reworded_since
 
     def cover_bad(self, outcomes: Iterable[Outcome]) -> set[str]:
         """Return the ids of the bad samples of which every failure is waived."""
         if not (uses := [use for use in self.uses if use.check not in (WENT, JUDGE)]):
             return set()
-        doubtful = {each.sample.id: each for each in outcomes if each.status in ("bad", "unknown")}
+        by_id = {each.sample.id: each for each in outcomes}
+        for use in (use for use in uses if use.id in by_id):
+            if since := self._reworded_since(use, by_id[use.id]):
+                use.reworded_since = since
+                use.why_not = f"its sample has changed since {since}: to accept it as it is now, write the row anew"
+        uses = [use for use in uses if not use.reworded_since]
+        doubtful = {key: each for key, each in by_id.items() if each.status in ("bad", "unknown")}
         index = _index(_named(each.sample) for each in doubtful.values())
         unwaived = {key: _open_checks(each) for key, each in doubtful.items()}
         for use in uses:
@@ -142,7 +168,8 @@ class Waivers:
         for use in (use for use in self.uses if use.check in ("", WENT)):
             members = _meant(use, index)
             if not use.check and any(each.id in were_waived for each in members):
-                use.why_not = f"it accepted a failure, and that this sample went needs a row with check = {WENT}"
+                needs_a_row = f"it accepted a failure, and that this sample went needs a row with check = {WENT}"
+                use.why_not = use.why_not if use.reworded_since else needs_a_row
                 members = [each for each in members if each.id not in were_waived]
             count = len({each.origin for each in members}) + (0 if use.id else len(use.bad))
             if members and use.at_most is not None and count > use.at_most:
@@ -245,11 +272,17 @@ def _checks_meant(waiver: Waiver, outcome: Outcome) -> set[str]:
     A waiver of one sample must leave no doubt which check it means.
     """
     meant = {
-        each.name for each in outcome.checks if waiver.check in ("", each.name, each.kind, plain_spelling(each.check))
+        each.name
+        for each in outcome.checks
+        if waiver.check in ("", each.name, each.kind, text := plain_spelling(each.check), _named_by_text(text))
     }
     if not outcome.checks and waiver.check in ("", EXPECTED):
         meant = {EXPECTED}
     return set() if waiver.id and len(meant) > 1 else meant & _open_checks(outcome)
+
+
+def _named_by_text(text: str) -> str:
+    return _BY_ITS_TEXT + digest(text)[:8]
 
 
 def _is_surely_bad(outcome: Outcome) -> bool:

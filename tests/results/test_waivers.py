@@ -19,6 +19,7 @@ from safety_asserts.results.plan import References
 from safety_asserts.results.release import conclude_release
 from safety_asserts.results.rows import outcome_rows
 from safety_asserts.session.trials import with_trials
+from safety_asserts.session.waivers import described
 from tests.support.weeks import BENCHMARK, TODAY, cases, concluded, ids, outcomes_of, plan_of, stored, waiver
 
 SAMPLES = [*cases("A", 20), *cases("B", 20)]
@@ -184,6 +185,18 @@ def test_a_failure_cannot_be_deleted_under_the_waiver_that_accepted_it(tmp_path)
     summary = concluded(rest, v2, waivers=[row])
     assert (summary.verdict, "needs a row with check = went" in str(summary.waivers[0])) == ("inconclusive", True)
     assert concluded(rest, v2, waivers=[row, waiver(**summary.reasons[-1].figures["row"])]).verdict == "pass"
+
+
+def test_no_report_has_the_text_by_which_it_names_a_check():
+    found = [
+        CheckResult(LEAK, "must_not_contain", "bad", check="TULIP-77"),
+        CheckResult(PHRASE, "must_contain", "good"),
+    ]
+    first, *others = outcomes_of(SAMPLES, bad=["A0"])
+    row = waiver(id="A0", check="tulip-77")
+    summary = conclude(plan_of(SAMPLES, least=1, waivers=[row]), [replace(first, checks=found), *others])
+    assert (summary.verdict, "tulip" in f"{summary.model_dump_json()} {described([row])}".lower()) == ("pass", False)
+    assert waiver(**row.terms) == row
 
 
 some = st.sets(st.sampled_from([each.id for each in SAMPLES]), max_size=8)
