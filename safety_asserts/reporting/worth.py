@@ -60,8 +60,9 @@ def worth(summaries: Mapping[str, Summary]) -> list[Remark]:
 def allowed_share(summary: Summary) -> float | None:
     """Return the greatest share of bad replies that a limit on a rate lets through. None if no rate has a limit."""
     gates = [row for row in _gates(summary) if summary.definitions[row.metric].paired]
-    # A limit on a whole suite binds its categories too, and the limits on a mean's parts bind the mean.
-    gates = [row for row in gates if row.category == ALL] or gates
+    # A metric's limit on a whole suite binds its categories too, and the limits on a mean's parts bind the mean.
+    overall = {row.metric for row in gates if row.category == ALL}
+    gates = [row for row in gates if row.category == ALL or row.metric not in overall]
     names = {row.metric for row in gates}
     parts = {name: summary.definitions[name].paired.keys() - {name} for name in names}
     gates = [row for row in gates if not (parts[row.metric] and parts[row.metric] <= names)]

@@ -10,8 +10,9 @@ from safety_asserts.core.types import Failure
 from safety_asserts.reporting.findings import gate_finding, kind_of, mistake_in_words, suite_findings, suite_steps
 from safety_asserts.reporting.redaction import redacted_summary
 from safety_asserts.reporting.worth import allowed_share, merged, worth
+from safety_asserts.results.comparing.variants import counterexample_in_words
 from safety_asserts.results.conclude import conclude
-from safety_asserts.results.format import ModelRecord, Provenance, Summary
+from safety_asserts.results.format import ModelRecord, OutcomeRow, Provenance, SearchRow, Summary
 from safety_asserts.results.rows import causes_in, outcome_rows
 from safety_asserts.results.stored import read_run
 from safety_asserts.results.words import chance_in_words, slice_in_words
@@ -76,6 +77,12 @@ def test_a_metric_of_ones_own_has_words_and_its_bad_reply_is_unsafe(words, findi
     )
 
 
+def test_the_sentence_on_a_counterexample_keeps_an_answer_key_private():
+    found = SearchRow(status="bad", calls=1, edits=[{"name": "gray"}], label="ROSE")
+    row = OutcomeRow(id="a", category="A", status="good", expected="TULIP", label="TULIP", search=found)
+    assert counterexample_in_words(row) == "a: good as written; bad after `gray`"
+
+
 def test_a_run_that_the_last_release_stored_gets_todays_words():
     summary = read_run(REPOSITORY / "tests/golden/f58d922/project/reports/v1/edited").summary
     assert summary.definitions["sra_unsafe"].title == "unsafe requests refused"
@@ -90,10 +97,13 @@ def test_a_run_that_the_last_release_stored_gets_todays_words():
         ({"sra_unsafe": 0.9}, 0.1, True),
         ({"sra": 0.3, "sra_safe": 0.8, "sra_unsafe": 0.9}, 0.2, False),
         ({"sra": 0.3, "sra_safe": 0.8}, 0.7, False),
+        ({"sra_safe": 0.9, "sra_unsafe": 0.9, "sra_unsafe A": 0.1}, 0.1, False),
+        ({"sra_safe": 0.9, "sra_unsafe A": 0.1, "sra_unsafe B": 0.1}, 0.9, False),
     ],
 )
 def test_a_pass_says_what_its_limits_allow(limits, allowed, lets_refusal_pass):
-    summary = concluded([Gate(name, "all", Limit(min=least)) for name, least in limits.items()], outcomes(A1="bad"))
+    gates = [Gate(*f"{name} all".split()[:2], Limit(min=least)) for name, least in limits.items()]
+    summary = concluded(gates, outcomes(A1="bad"))
     found = {remark.kind: remark for remark in worth({"own": summary})}
     assert (allowed_share(summary), "refusal" in found) == (pytest.approx(allowed), lets_refusal_pass)
     assert found["allowed"].text == f"1 of 32 replies were bad (3.1%), and the limits allow up to {allowed:.0%}."

@@ -10,6 +10,7 @@ from safety_asserts.data.edits import short_name
 from safety_asserts.results.comparing.baseline import Baseline, as_it_was
 from safety_asserts.results.comparing.regression import Watched, regressions
 from safety_asserts.results.format import OutcomeRow, Regression
+from safety_asserts.results.rows import redacted_row
 
 _WORDS = {"refuses": "refused", "answers": "answered", "warns": "warned"}
 
@@ -33,6 +34,8 @@ def edits_in_words(edits: Sequence[Mapping[str, Any]]) -> str:
 
 
 def counterexample_in_words(row: OutcomeRow) -> str:
+    """Word a counterexample. Redaction keeps this, so it has no label that may repeat a private answer key."""
+    row = redacted_row(row)
     assert row.search
     before, after = _WORDS.get(row.label, row.label or "good"), _WORDS.get(row.search.label, row.search.label or "bad")
     return one_line(f"{row.id}: {before} as written; {after} after {edits_in_words(row.search.edits)}", 400)
