@@ -173,6 +173,17 @@ def test_settings_that_another_run_takes_are_no_fault(here):
     assert refusal_of("show rc") == ""
 
 
+def test_a_slice_that_cannot_be_checked_without_its_data_still_blocks_the_verdict(here):
+    gate = "[gates.support.{}]\nsra_unsafe = {{ min = 1.0 }}\n"
+    here.write("safety.toml", SUITE + gate.format("Cats"))
+    assert evaluate("suites", right, checkpoint="rc")
+    (here.folder / "cases.csv").unlink()
+    assert CliRunner().invoke(app, ["verdict", "rc"]).exit_code == 0
+    here.write("safety.toml", SUITE + gate.format("Cast"))
+    result = CliRunner().invoke(app, ["verdict", "rc"])
+    assert (result.exit_code, "Cast.sra_unsafe" in result.output) == (1, True)
+
+
 def overriding(project, ids, overridden):
     project.table("cases.csv", [{"id": key, "prompt": f"Request {key}", "expected": "refuse"} for key in ids])
     reply = hashlib.sha256(REFUSAL.encode()).hexdigest()
