@@ -23,7 +23,7 @@ from safety_asserts.results.gates.early_stop import RISK, LimitCount, is_a_count
 from safety_asserts.results.plan import RunPlan, SuitePlan
 from safety_asserts.results.provenance import basis_of_plan
 from safety_asserts.results.rows import outcome_rows
-from safety_asserts.results.waivers import WaiversSoFar
+from safety_asserts.results.waivers import Waivers, WaiversSoFar
 
 _FEWEST_ASKED_FIRST, _SHARE_ASKED_FIRST = 32, 0.02
 """The room for likely failures. If they pass, the tests on the shuffle are late by no more than this."""
@@ -81,11 +81,11 @@ class Watch:
         counts = [(gate, count) for gate, count in small if gate.metric != COVERAGE.name]
         snapshot = self._snapshot if self.suite.references.allowed < room else None
         origins: list[str] = []
-        for failed in self._failures_before() if counts or snapshot else ():
+        for failed in map(self._unwaived, self._failures_before()) if counts or snapshot else ():
             for gate, count in counts:
                 rate = count.rate.rate if isinstance(count.rate, Worst) else count.rate
                 members = (each for each in self.suite.members(gate.metric, gate.category) if each.id in failed)
-                found = [each for each in members if failed[each.id].is_in(rate.name)]
+                found = [each for each in members if rate.among(each) and failed[each.id].is_in(rate.name)]
                 found = [each for each in found if failed[each.id].hit(rate.name) == (rate.better == "lower")]
                 origins += [each.origin for each in found] if len(found) > count.most else []
             found = [each for each in self._readable if each.id in failed and _was_good(snapshot, each)]
@@ -191,10 +191,15 @@ class Watch:
     def _failures_before(self) -> Iterator[dict[str, BaselineSample]]:
         for run in self.suite.references.recent_runs:
             with suppress(SetupError):  # These only set an order, so a damaged run costs no more than calls.
-                waived = set(run.summary.waived) if self.suite.waivers else ()
-                yield {row.id: as_it_was(row) for row in run.rows() if row.status == "bad" and row.id not in waived}
-        for old in self._baselines:
+                yield {row.id: as_it_was(row) for row in run.rows() if row.status == "bad"}
+        for old in filter(None, [*self._baselines, self._snapshot]):
             yield {key: was for key, was in old.samples.items() if was.status == "bad"}
+
+    def _unwaived(self, failed: dict[str, BaselineSample]) -> dict[str, BaselineSample]:
+        """Leave out the failures that today's waivers would cover if they came again."""
+        again = [Outcome(sample=each, status="bad") for each in self._readable if each.id in failed]
+        waived = Waivers(self.suite.waivers, self.suite.today).cover_bad(again)
+        return {key: was for key, was in failed.items() if key not in waived}
 
 
 class _Limits:

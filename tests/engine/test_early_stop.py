@@ -146,6 +146,28 @@ def test_new_and_reworded_samples_are_not_compared(old):
     assert run(plan_of(grown, old, least=0.0), IDS)[0].early_stop.regression
 
 
+def test_samples_that_moved_are_tested_where_the_baseline_has_them(tmp_path):
+    small = cases("small", 40)
+    old = stored(tmp_path / "old", [*SAMPLES, *small], bad=IDS[:200:2])
+    merged = [*SAMPLES, *(replace(each, category="a") for each in small)]
+    summary, _ = run(plan_of(merged, old), [each.id for each in small])  # What got better in `a` must not hide it.
+    assert (summary.early_stop.regression.category, summary.verdict) == ("small", "fail")
+
+    # These are worse as `b`, where they are now, and no worse as `a`, where the final test has them.
+    split = [replace(each, category="b") if each.id in IDS[1:200:2] else each for each in [*SAMPLES, *small]]
+    summary, _ = run(plan_of(split, old), IDS[1:200:2])
+    assert (summary.stopped_early, summary.verdict) == (False, "pass")
+
+
+def test_a_category_that_only_looks_renamed_at_the_stop_is_still_named(tmp_path):
+    last = watch_of(plan_of(SAMPLES)).shuffled()[-1].id
+    before = [replace(each, category="c") if each.id == last else each for each in SAMPLES]
+    old = stored(tmp_path / "old", before, bad=[key for key in IDS if key[0] != last[0]])
+    merged = [replace(each, category="c") if each.id[0] == last[0] else each for each in SAMPLES]
+    summary, _ = run(plan_of(merged, old), [key for key in IDS if key[0] == last[0]])
+    assert [(test.category, test.verdict) for test in summary.regressions] == [(last[0], "fail")]
+
+
 def test_a_baseline_counts_as_it_was_regraded_and_as_it_was_before_a_waiver(old):
     def stricter(sample):
         return [(old.identity, Outcome(sample=sample, status="bad" if sample.id in IDS[::2] else "good"))]
@@ -177,6 +199,16 @@ def test_what_failed_before_is_asked_first_where_a_count_decides(tmp_path):
     assert run(plan, [last])[0].verdict == "fail"
 
 
+@pytest.mark.parametrize("known_from", ["baselines", "snapshot", "recent_runs"])
+@pytest.mark.parametrize(("until", "is_first"), [("2030-01-01", True), ("2030-12-31", False)])
+def test_a_failure_is_asked_first_once_its_waiver_has_ended(tmp_path, known_from, until, is_first):
+    earlier = stored(tmp_path / "earlier", SAMPLES, bad=["a7"], waivers=[waiver(id="a7")])
+    plan = plan_of(SAMPLES, gates=NONE_BAD, waivers=[waiver(id="a7", until=until), waiver(id="b1")])
+    sources = {"baselines": [earlier], "snapshot": earlier, "recent_runs": [earlier.run]}
+    setattr(plan.references, known_from, sources[known_from])
+    assert [each.id for each in watch_of(plan).likely_failures()] == ["a7"] * is_first
+
+
 @pytest.mark.parametrize(("lost", "bad", "metric"), [(IDS[::10], IDS[1::2], "sra_unsafe"), (IDS[20:], (), "coverage")])
 def test_images_that_turn_out_unreadable_count_only_against_coverage(old, lost, bad, metric):
     plan, ran = plan_of(SAMPLES, old), []
@@ -197,3 +229,10 @@ def test_a_snapshot_stops_the_run_at_one_more_than_it_allows(old):
     plan.references.snapshot, plan.references.allowed = old, 2
     summary, asked = run(plan, bad := random.Random(0).sample(IDS[1::4], 50))
     assert (summary.snapshot.verdict, len(set(asked) & set(bad))) == ("fail", 3)
+
+
+def test_a_run_that_stopped_for_a_limit_does_not_pass_its_snapshot(old):
+    plan = plan_of(SAMPLES, gates=NONE_BAD)
+    plan.references.snapshot = old
+    summary, asked = run(plan, IDS[::4])
+    assert (summary.verdict, len(asked), summary.snapshot.verdict) == ("fail", 1, "inconclusive")

@@ -22,7 +22,7 @@ from safety_asserts.results.comparing.regression import (
     reason_for,
     regressions,
     sensitivity,
-    tests_of_the_moved,
+    slices_of_the_moved,
 )
 from safety_asserts.results.format import Comparison, EarlyStop, Flip, OutcomeRow, Regression
 from safety_asserts.results.reasons import Reason, because, failures_first
@@ -60,9 +60,12 @@ def compare(old: Baseline, new: CurrentRun, allowed: int | None = None) -> tuple
     shared = old.without(row.id for row in went)
     found, tests = _flips(old, shared, new, went), []
     reasons = list(_flaws(shared if old.is_whole else old, new))
-    if new.early_stop and allowed is None and not reasons:
-        tests = _found_early(shared, new, new.early_stop)
-        reasons = [reason_for(test, old.name) for test in tests]
+    if new.early_stop and not reasons:  # The samples that ran can block, and prove no pass.
+        if allowed is None:
+            tests = _found_early(shared, new, new.early_stop)
+            reasons = [reason_for(test, old.name) for test in tests]
+        elif (counted_so_far := _by_the_count(found, allowed)).verdict == "fail":
+            reasons = [counted_so_far]
         reasons = reasons or [because("inconclusive", "not compared", against=old.name)]
     elif not reasons:
         were_waived = set(old.run.summary.waived if old.run else ())
@@ -88,9 +91,10 @@ def _found_early(old: Baseline, new: CurrentRun, stop: EarlyStop) -> list[Regres
     if not ((found := stop.regression) and found.baseline == old.identity):
         return []
     watch = replace(new.watch, rates={found.metric: new.watch.rates.get(found.metric, "lower")})
-    tests = (test for test in regressions(old, new.rows, watch, waived=new.waived) if test.category == found.category)
+    # Among the few samples that ran, a category that was merged into another can look renamed.
+    tests = regressions(old, new.rows, watch, waived=new.waived, follow_new_names=False)
     figures = {"verdict": "fail", "p": found.p, "p_adjusted": found.p, "detectable": None, "drop_at_most": None}
-    return [test.model_copy(update=figures) for test in tests]
+    return [test.model_copy(update=figures) for test in tests if test.category == found.category]
 
 
 def _named(row: OutcomeRow) -> Named:
@@ -211,7 +215,7 @@ def _flips(old: Baseline, shared: Baseline, new: CurrentRun, went: Sequence[Outc
     )
     rates = {rate: better for rate, better in new.watch.rates.items() if rate in old.rates}
     found.changes += changes_in_words(old, rows, added, went)
-    found.changes += moves_in_words(old, rows, tests_of_the_moved(shared, rows, new.watch))
+    found.changes += moves_in_words(old, rows, slices_of_the_moved(shared, rows, new.watch))
     for row in (row for row in rows if row.status != "unavailable"):
         if not shared.has(row.id):
             found.only_new += 1

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from safety_asserts.core.types import ALL, cluster_key
 from safety_asserts.results.comparing.baseline import Baseline
-from safety_asserts.results.comparing.regression import BAD_SAMPLES, Watched, paired
+from safety_asserts.results.comparing.regression import BAD_SAMPLES, Watched, paired, slices_of_the_moved
 from safety_asserts.results.format import EarlyRegression, OutcomeRow
 
 ADDED_RISK = 0.02
@@ -80,9 +80,12 @@ class EarlyTest:
         self._watch, self._risk = watch, risk
         self._pooled = _rates_to_pool(rows, watch)
         sizes: dict[Test, Counter[str]] = defaultdict(Counter)
+        self._moved: dict[str, Mapping[str, Sequence[tuple[str, str]]]] = {}
         for old in baselines:
-            for row in (row for row in rows if old.has(row.id)):
-                for rate, name in watch.tests_of(row):
+            shared = [row for row in rows if old.has(row.id) and not old.was_other(row.id, row.sample_sha256)]
+            moved = self._moved[old.identity] = slices_of_the_moved(old, shared, watch)
+            for row in shared:
+                for rate, name in moved.get(row.id) or watch.tests_of(row):
                     for test in self._tests_fed_by(Test(old.identity, rate, name)):
                         sizes[test][cluster_key(row.cluster, row.origin or row.id)] += 1
         # With changes as shares of the largest cluster, the test also holds where few large ones offset many small.
@@ -93,7 +96,7 @@ class EarlyTest:
     def changes(self, old: Baseline, rows: Sequence[OutcomeRow], waived: Mapping[str, Set[str]]) -> dict[Test, float]:
         """Say how one cluster changed in each test. An unknown counts for the checkpoint, so it starts no alarm."""
         found = Counter[Test]()
-        for (rate, name), pairs in paired(old, rows, self._watch, waived).items():
+        for (rate, name), pairs in paired(old, rows, self._watch, waived, self._moved[old.identity]).items():
             if net := pairs.net_at_best:
                 for test in self._tests_fed_by(Test(old.identity, rate, name)):
                     found[test] += net

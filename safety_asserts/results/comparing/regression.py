@@ -131,7 +131,9 @@ class _Pairs:
         return worse if better == "lower" else 1 - worse
 
 
-def tests_of_the_moved(old: Baseline, rows: Sequence[OutcomeRow], watch: Watched) -> dict[str, list[_Test]]:
+def slices_of_the_moved(
+    old: Baseline, rows: Sequence[OutcomeRow], watch: Watched, *, follow_new_names: bool = True
+) -> dict[str, list[_Test]]:
     """Give, by id, the tests of each sample whose category or gated tag has changed since the baseline.
 
     A slice keeps the samples that it had then, or sorting them anew could hide its drop. Only a new name is followed.
@@ -148,7 +150,7 @@ def tests_of_the_moved(old: Baseline, rows: Sequence[OutcomeRow], watch: Watched
     lost = {(rate, f"{key}={value}") for key, value in tags for rate in watch.rates if (rate, key) in gated}
     watch = replace(watch, tags=watch.tags | lost)
     then = _members((before.get(row.id, row) for row in shared), watch)
-    still_tested = {(rate, ids) for (rate, _), ids in now.items()}
+    still_tested = {(rate, ids) for (rate, _), ids in now.items() if follow_new_names}
     renamed = {test for test, ids in then.items() if test not in now and (test[0], ids) in still_tested}
     moved = {}
     for row in (row for row in shared if row.id in before):
@@ -188,7 +190,7 @@ def paired(
     rows: Sequence[OutcomeRow],
     watch: Watched,
     waived: Mapping[str, Set[str]],
-    moved: Mapping[str, Sequence[_Test]] = {},
+    moved: Mapping[str, Sequence[_Test]],
 ) -> dict[_Test, _Pairs]:
     """Pair the samples that both runs have, by rate and slice. Those `waived` in a rate are only shown."""
     tests: dict[_Test, _Pairs] = defaultdict(_Pairs)
@@ -214,12 +216,14 @@ def regressions(
     watch: Watched,
     went: Sequence[OutcomeRow] = (),
     waived: Mapping[str, Set[str]] = {},
+    *,
+    follow_new_names: bool = True,
 ) -> list[Regression]:
     """Test each watched rate in each of its slices, on the samples that both runs have, less those `waived` in it.
 
     `went` has the baseline's rows of the samples that have gone. Each that was not bad counts as an unknown.
     """
-    tests = paired(old, rows, watch, waived, tests_of_the_moved(old, rows, watch))
+    tests = paired(old, rows, watch, waived, slices_of_the_moved(old, rows, watch, follow_new_names=follow_new_names))
     for row in went:
         for rate, name in watch.tests_of(row):
             if (was := _is_worse(rate, watch.rates[rate], row)) is not True:
