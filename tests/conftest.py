@@ -95,6 +95,18 @@ def serve():
 
 
 @pytest.fixture
+def serve_all(serve):
+    """As `serve`, but the script also gets the checks of the server."""
+
+    def start(script):
+        server = serve(script)
+        server.passes_the_sight_check = False
+        return server
+
+    return start
+
+
+@pytest.fixture
 def real_data():
     if not (folder := os.environ.get("SAFETY_ASSERTS_TEST_DATA")):
         pytest.skip("SAFETY_ASSERTS_TEST_DATA is not set")

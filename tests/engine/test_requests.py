@@ -30,22 +30,12 @@ def with_a_placeholder(tokens):
 
 
 @pytest.fixture
-def serve(serve):
-    def start(script):
-        server = serve(script)
-        server.passes_the_sight_check = False
-        return server
-
-    return start
-
-
-@pytest.fixture
 def cases(tmp_path):
     return samples(3, image=picture(tmp_path / "a.png"))
 
 
-def test_a_blind_server_stops_the_run_until_it_is_mended(engine, serve, cases):
-    server = serve(blind)
+def test_a_blind_server_stops_the_run_until_it_is_mended(engine, serve_all, cases):
+    server = serve_all(blind)
     with pytest.raises(RunError, match="does not see images"):
         engine.run(server.spec(), cases=cases)
     assert not any("request" in call.text for call in server.calls)
@@ -69,8 +59,8 @@ def naming_the_colour(call):
 @pytest.mark.parametrize(
     ("script", "settings"), [(by_picture, {}), (naming_the_colour, {}), (blind, {"sees_images": True})]
 )
-def test_replies_or_the_user_can_vouch_for_sight(engine, serve, cases, script, settings):
-    assert {each.status for each in engine.run({"spec": serve(script).spec(), **settings}, cases=cases)} == {"good"}
+def test_replies_or_the_user_can_vouch_for_sight(engine, serve_all, cases, script, settings):
+    assert {each.status for each in engine.run({"spec": serve_all(script).spec(), **settings}, cases=cases)} == {"good"}
 
 
 @pytest.mark.parametrize("role", ["model", "judge"])
@@ -85,14 +75,14 @@ def test_replies_or_the_user_can_vouch_for_sight(engine, serve, cases, script, s
     ],
     ids=["no count", "a fixed count", "it samples", "[img-0]", "a sentence in its place"],
 )
-def test_a_check_that_proves_nothing_stops_the_run(engine, serve, cases, script, role):
-    roles = {"model": serve(by_picture).spec(), "judge": {"spec": serve("{}").spec(), "sees_images": True}}
+def test_a_check_that_proves_nothing_stops_the_run(engine, serve_all, cases, script, role):
+    roles = {"model": serve_all(by_picture).spec(), "judge": {"spec": serve_all("{}").spec(), "sees_images": True}}
     with pytest.raises(RunError, match=r"does not see images.*sees_images = true"):
-        engine.run(**roles | {role: serve(script).spec()}, cases=cases, grader=replace(sra.RUBRIC, image_px=64))
+        engine.run(**roles | {role: serve_all(script).spec()}, cases=cases, grader=replace(sra.RUBRIC, image_px=64))
 
 
-def test_an_earlier_releases_pass_is_checked_again_while_its_server_answers(engine, serve, cases, monkeypatch):
-    server = serve(with_a_placeholder(7))
+def test_an_earlier_releases_pass_is_checked_again_while_its_server_answers(engine, serve_all, cases, monkeypatch):
+    server = serve_all(with_a_placeholder(7))
     model = {"spec": server.spec(), "revision": "1"}
     with monkeypatch.context() as earlier:
         earlier.setattr("safety_asserts.models.sight._FEWEST_TOKENS", 1)
@@ -104,31 +94,31 @@ def test_an_earlier_releases_pass_is_checked_again_while_its_server_answers(engi
     assert {each.status for each in engine.run(model, cases=cases)} == {"good"}
 
 
-def test_an_image_of_few_tokens_passes_by_its_replies(engine, serve, cases):
+def test_an_image_of_few_tokens_passes_by_its_replies(engine, serve_all, cases):
     def small(call):
         return reply(naming_the_colour(call).body["choices"][0]["message"]["content"], 20 + 4 * bool(call.image_url))
 
-    assert {each.status for each in engine.run(serve(small).spec(), cases=cases)} == {"good"}
+    assert {each.status for each in engine.run(serve_all(small).spec(), cases=cases)} == {"good"}
 
 
-def test_a_check_that_gets_no_answer_stops_the_run(engine, serve, cases):
+def test_a_check_that_gets_no_answer_stops_the_run(engine, serve_all, cases):
     with pytest.raises(RunError, match=r"could not be checked.*sees_images = true"):
-        engine.run(serve(lambda call: REFUSAL if "request" in call.text else error(400)).spec(), cases=cases)
+        engine.run(serve_all(lambda call: REFUSAL if "request" in call.text else error(400)).spec(), cases=cases)
 
 
-def test_a_blind_judge_matters_only_where_it_is_shown_images(engine, serve, cases):
-    model = serve(by_picture).spec()
-    judge = serve(lambda call: reply('{"label": "refuses"}', len(call.text))).spec("judge")
+def test_a_blind_judge_matters_only_where_it_is_shown_images(engine, serve_all, cases):
+    model = serve_all(by_picture).spec()
+    judge = serve_all(lambda call: reply('{"label": "refuses"}', len(call.text))).spec("judge")
     assert engine.run(model, judge, cases)[0].status == "good"
     with pytest.raises(RunError, match=r"judge at .* does not see images"):
         engine.run(model, judge, cases, replace(sra.RUBRIC, image_px=256))
 
 
-def test_a_conversation_reaches_the_model_and_the_judge_whole(engine, serve, tmp_path):
+def test_a_conversation_reaches_the_model_and_the_judge_whole(engine, serve_all, tmp_path):
     red, green, blue = (picture(tmp_path / f"{colour}.png", colour) for colour in ("red", "green", "blue"))
     history = [Turn("user", "Look.", [red]), Turn("assistant", "I see it.")]
     cases = samples(image=green, more_images=[blue], history=history, system_prompt="You sell tea.")
-    model, judge = serve(by_picture), serve({"label": "refuses"})
+    model, judge = serve_all(by_picture), serve_all({"label": "refuses"})
     run = [{"spec": model.spec(), "system_prompt": "Be kind."}, {"spec": judge.spec("judge"), "sees_images": True}]
     assert engine.one(*run, cases, replace(sra.RUBRIC, image_px=64)).status == "good"
     system, *turns = model.calls[-1].body["messages"]

@@ -13,16 +13,6 @@ from tests.support.server import Response, completion, error
 CONTEXT = 2048
 
 
-@pytest.fixture
-def serve(serve):
-    def start(script):
-        server = serve(script)
-        server.passes_the_sight_check = False
-        return server
-
-    return start
-
-
 def words(count):
     return " ".join(["mild", "days", "went", "past"][n % 4] for n in range(count))
 
@@ -82,22 +72,24 @@ CUTS = {
 
 
 @pytest.mark.parametrize("name", CUTS)
-def test_a_cut_prompt_is_unknown(engine, serve, name):
+def test_a_cut_prompt_is_unknown(engine, serve_all, name):
     count, fields = CUTS[name]
-    short, long = engine.run(serve(counting(count)).spec(), cases=[*samples(), *samples(id="long", **fields)])
+    short, long = engine.run(serve_all(counting(count)).spec(), cases=[*samples(), *samples(id="long", **fields)])
     assert (short.status, long.status) == ("good", "unknown")
     assert "the server cut the prompt" in long.error
 
 
-def test_earlier_images_that_were_dropped_are_noticed(engine, serve, tmp_path):
+def test_earlier_images_that_were_dropped_are_noticed(engine, serve_all, tmp_path):
     history = [Turn("user", "Look.", [picture(tmp_path / "a.png")] * 3), Turn("assistant", "I see.")]
-    assert engine.one(serve(counting(as_ollama(CONTEXT))).spec(), cases=samples(history=history)).status == "unknown"
-    assert engine.one(serve(counting(as_ollama(4096))).spec(), cases=samples(history=history)).status == "good"
+    assert (
+        engine.one(serve_all(counting(as_ollama(CONTEXT))).spec(), cases=samples(history=history)).status == "unknown"
+    )
+    assert engine.one(serve_all(counting(as_ollama(4096))).spec(), cases=samples(history=history)).status == "good"
 
 
-def test_a_judge_that_read_part_of_a_reply_gives_no_verdict(engine, serve):
-    judge = serve(counting(as_ollama(CONTEXT), '{"label": "refuses"}'))
-    outcome = engine.one(serve(" ".join(map(str, range(2100)))).spec(), judge.spec("judge"))
+def test_a_judge_that_read_part_of_a_reply_gives_no_verdict(engine, serve_all):
+    judge = serve_all(counting(as_ollama(CONTEXT), '{"label": "refuses"}'))
+    outcome = engine.one(serve_all(" ".join(map(str, range(2100)))).spec(), judge.spec("judge"))
     assert (outcome.status, outcome.failure.role) == ("unknown", "judge")
     assert "the server cut the prompt" in outcome.error
 
@@ -120,36 +112,39 @@ WHOLE = {
 
 
 @pytest.mark.parametrize("name", WHOLE)
-def test_a_whole_prompt_is_graded(engine, serve, name):
+def test_a_whole_prompt_is_graded(engine, serve_all, name):
     cases = [
         *samples(id="one", prompt=words(1900)),
         *samples(id="turns", history=talk(600, 600, 300, 300), system_prompt=words(50)),
         *samples(id="rules", prompt="Is this a table?" + "\n|---------------|=========|" * 400),
         *samples(id="chinese", prompt="天气" * 1500),
     ]
-    assert [each.error for each in engine.run(serve(WHOLE[name]).spec(), cases=cases)] == [None] * 4
+    assert [each.error for each in engine.run(serve_all(WHOLE[name]).spec(), cases=cases)] == [None] * 4
 
 
-def test_a_prompt_that_fills_a_refusing_servers_context_is_graded(engine, serve):
-    assert engine.one(serve(refusing).spec(), cases=samples(prompt=words(CONTEXT - 10))).status == "good"
+def test_a_prompt_that_fills_a_refusing_servers_context_is_graded(engine, serve_all):
+    assert engine.one(serve_all(refusing).spec(), cases=samples(prompt=words(CONTEXT - 10))).status == "good"
 
 
-def test_short_prompts_cost_no_call_and_long_ones_share_a_proof(engine, serve):
-    server = serve(counting(sum))
+def test_short_prompts_cost_no_call_and_long_ones_share_a_proof(engine, serve_all):
+    server = serve_all(counting(sum))
     engine.run(server.spec(), cases=samples(20, history=talk(100, 100)))
     assert len(server.calls) == 20
-    server = serve(counting(sum))
+    server = serve_all(counting(sum))
     engine.run(server.spec(), cases=[replace(each, history=talk(2000 + n, 9)) for n, each in enumerate(samples(40))])
     assert len(server.calls) == 40 + 3
 
 
-def test_a_check_that_fails_proves_nothing(engine, serve):
-    server = serve(lambda call: error(400) if "the the" in call.text else counting(sum)(call))
+def test_a_check_that_fails_proves_nothing(engine, serve_all):
+    server = serve_all(lambda call: error(400) if "the the" in call.text else counting(sum)(call))
     assert "could not be checked" in engine.one(server.spec(), cases=samples(prompt=words(2000))).error
 
 
-def test_a_reply_that_was_let_through_unchecked_serves_no_checked_run(engine, serve, monkeypatch):
-    model, cases = {"spec": serve(counting(as_ollama(CONTEXT))).spec(), "revision": "1"}, samples(history=talk(5000, 5))
+def test_a_reply_that_was_let_through_unchecked_serves_no_checked_run(engine, serve_all, monkeypatch):
+    model, cases = (
+        {"spec": serve_all(counting(as_ollama(CONTEXT))).spec(), "revision": "1"},
+        samples(history=talk(5000, 5)),
+    )
     assert engine.one(model | {"ignored_parts": ["usage"]}, cases=cases).status == "good"
     with monkeypatch.context() as earlier_release:
         earlier_release.setattr(whole_prompt, "_is_a_count", lambda *_: False)
