@@ -69,7 +69,9 @@ class RunFolder:
                     cause, "Wait for it to end, or give this run another --safety-checkpoint=ID."
                 ) from None
         earlier = _summary_in(self._main)
-        if earlier and earlier.is_whole and (self._is_partial or plan.may_stop_early):
+        # A run that may stop early replaces another model's, as it would without that option.
+        may_stop = plan.may_stop_early and not (earlier and self._is_another_models(earlier))
+        if earlier and earlier.is_whole and (self._is_partial or may_stop):
             self.path = self._main / PARTIAL
         if not run.problems:
             self._check_the_model(earlier)
@@ -104,11 +106,16 @@ class RunFolder:
     def release(self) -> None:
         self._lock.release()
 
+    def _is_another_models(self, summary: Summary) -> bool:
+        if self._run.problems or not summary.provenance:  # This run's model may be unknown then.
+            return False
+        return summary.provenance.model.fingerprint != model_record(self._run.model, 0, {}).fingerprint
+
     def _check_the_model(self, earlier: Summary | None) -> None:
         run, model = self._run, model_record(self._run.model, 0, {})
         beside = [_summary_in(folder) for folder in sorted(self._main.parent.glob("*/")) if folder != self._main]
         for summary in filter(None, [earlier, *beside]):
-            if not summary.provenance or summary.provenance.model.fingerprint == model.fingerprint:
+            if not (summary.provenance and self._is_another_models(summary)):
                 continue
             other = summary.provenance.model
             stated = f"{run.checkpoint} holds a run of {summary.suite} by {other.name} ({_identity(other)})"
