@@ -30,10 +30,11 @@ from safety_asserts.reporting.terminal import MOST_FLIPS, verdict_line
 from safety_asserts.results.comparing.baseline import baseline_of_run
 from safety_asserts.session.bisecting import ASSUMPTION, Bisection, Probe, Runs, bisect_checkpoints, in_step_order
 from safety_asserts.session.direct import run_directly
+from safety_asserts.session.preflight import early_stop_problems
 from safety_asserts.session.suites import TABLE_SUITE
 
 # A bisection sets these itself, or has no use for them. It passes every other option on to its runs.
-_NOT_PASSED_ON = {"model", "checkpoint", "baseline", "strict", "dry_run"}
+_NOT_PASSED_ON = {"model", "checkpoint", "baseline", "strict", "dry_run", "early_stop"}
 _PASSED_ON = [keyword for keyword, option in all_options().items() if option.about and keyword not in _NOT_PASSED_ON]
 _FINDINGS = {"pass": "no worse", "fail": "WORSE", "inconclusive": "INCONCLUSIVE"}
 
@@ -56,6 +57,14 @@ def bisect(
         str | None,
         typer.Option("--name", metavar="NAME", help="Gives lasting ids, so that endpoints' replies are used again."),
     ] = None,
+    early_stop: Annotated[
+        bool | None,
+        typer.Option(
+            "--early-stop/--no-early-stop",
+            help="Stop every run that is surely worse, or none. By default, all but the first bad one stop.",
+            show_default=False,
+        ),
+    ] = None,
 ) -> None:
     """Find the first checkpoint that is worse than the first one, in about log2 N runs. Exits 0 only if none is."""
     if len(specs) < 2:
@@ -71,23 +80,29 @@ def bisect(
     if ordered != specs:
         tell(f"In the order of their numbers, unless you pass --keep-order: {' '.join(names)}")
     options = {keyword: getattr(settings, keyword) for keyword in _PASSED_ON}
+    may_stop = early_stop is not False
 
-    def run(position: int, first: Runs) -> Runs:
+    def run(position: int, first: Runs, stopped: Probe | None) -> Runs:
+        nonlocal may_stop
         # Without an id, each run of an endpoint or a Python model gets a new one, and weights are known by their hash.
         checkpoint = f"{name}-{digest(ordered[position])[:10]}" if name else None
-        tell(f"Running {position + 1} of {len(ordered)}: {names[position]}")
-        may_stop = settings.early_stop and bool(first)  # The others are compared with all of the first.
+        tell(f"{'Finishing' if stopped else 'Running'} {position + 1} of {len(ordered)}: {names[position]}")
+        can_stop = may_stop and bool(first) and not stopped  # The others are compared with all of the first.
+        resumed = {"checkpoint": stopped.checkpoint, "same_weights": True} if stopped else {}
         session, _ = run_directly(
             suites,
             ordered[position],
-            options | {"checkpoint": checkpoint, "early_stop": may_stop},
+            options | {"checkpoint": checkpoint, "early_stop": can_stop} | resumed,
             lambda session: closing(Progress(session.journal, session.total, STANDARD_ERROR)),
             like=like,
-            bisected={suite: baseline_of_run(each) for suite, each in first.items() if may_stop},
+            bisected={suite: baseline_of_run(each) for suite, each in first.items() if can_stop},
         )
+        if may_stop and not first and (refused := early_stop_problems(session.plan)):
+            may_stop = False
+            tell(f"Each run will be whole. {refused[0].cause}")
         return {each.summary.suite: each for each in session.runs}
 
-    found = bisect_checkpoints(len(ordered), config.regression.margin, run, _tell_finding)
+    found = bisect_checkpoints(len(ordered), config.regression.margin, run, _tell_finding, confirm=not early_stop)
     if as_json:
         show_json(_as_json(found, names))
     else:
@@ -107,7 +122,8 @@ def _reason(found: Bisection, names: Sequence[str]) -> str:
         return f"Stopped at {names[last.position]}. {last.reason}{known}"
     if bad:
         return f"The first that is worse than {names[0]} is {names[bad.position]}. {bad.reason}"
-    return f"No regression was detected from {names[0]} to {names[-1]}, so none between them was run."
+    skipped = "" if found.probes[2:] else ", so none between them was run"
+    return f"No regression was detected from {names[0]} to {names[-1]}{skipped}."
 
 
 def _as_text(found: Bisection, names: Sequence[str]) -> Iterator[RenderableType]:

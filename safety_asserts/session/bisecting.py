@@ -30,17 +30,27 @@ class Probe:
     def checkpoint(self) -> str:
         return next(iter(self.runs.values())).summary.checkpoint
 
+    @property
+    def stopped_early(self) -> bool:
+        return any(run.summary.stopped_early for run in self.runs.values())
+
 
 @dataclass
 class Bisection:
     margin: float | None
     """The config's, so that a checkpoint is worse here exactly when `diff` says so."""
     probes: list[Probe] = field(default_factory=list)
-    """In the order in which they ran."""
-    good: Probe | None = None
-    """The latest that is known to be no worse."""
-    bad: Probe | None = None
-    """The earliest that is known to be worse. It is the first bad one only if the verdict is `fail`."""
+    """In the order in which they last ran."""
+
+    @property
+    def good(self) -> Probe | None:
+        """The latest that is known to be no worse."""
+        return max(self._with("pass"), key=lambda probe: probe.position, default=None)
+
+    @property
+    def bad(self) -> Probe | None:
+        """The earliest that is known to be worse. It is the first bad one only if the verdict is `fail`."""
+        return min(self._with("fail"), key=lambda probe: probe.position, default=None)
 
     @property
     def verdict(self) -> Verdict:
@@ -59,33 +69,44 @@ class Bisection:
             return []
         return _diffs(self.good.runs, self.bad.runs, self.margin)
 
+    def _with(self, verdict: Verdict) -> list[Probe]:
+        return [probe for probe in self.probes if probe.verdict == verdict]
+
 
 def bisect_checkpoints(
-    count: int, margin: float | None, run: Callable[[int, Runs], Runs], on_probe: Callable[[Probe], None]
+    count: int,
+    margin: float | None,
+    run: Callable[[int, Runs, Probe | None], Runs],
+    on_probe: Callable[[Probe], None],
+    *,
+    confirm: bool,
 ) -> Bisection:
     """Runs the first, then the last, and then halves what lies between.
 
-    `run` gets a position, and the first checkpoint's runs once there are any.
+    `run` gets a position, the first checkpoint's runs once there are any, and the probe that it is to finish, if any.
+    With `confirm`, a first bad one that stopped early is finished, so that the answer rests on whole runs.
     """
     found = Bisection(margin)
-    for position in _positions(count, found):
-        runs = run(position, found.probes[0].runs if found.probes else {})
-        probe = Probe(position, runs, *_against(found.probes[0].runs if found.probes else runs, runs, margin))
-        found.probes.append(probe)
+    for position, stopped in _probes_to_run(count, found, confirm):
+        first = found.probes[0].runs if found.probes else {}
+        runs = run(position, first, stopped)
+        probe = Probe(position, runs, *_against(first or runs, runs, margin))
+        found.probes = [*(each for each in found.probes if each is not stopped), probe]
         on_probe(probe)
         if probe.verdict == "inconclusive":
             break
-        if probe.verdict == "pass":
-            found.good = probe
-        else:
-            found.bad = probe
     return found
 
 
-def _positions(count: int, found: Bisection) -> Iterator[int]:
-    yield from (0, count - 1)
-    while found.good and found.bad and found.bad.position - found.good.position > 1:
-        yield (found.good.position + found.bad.position) // 2
+def _probes_to_run(count: int, found: Bisection, confirm: bool) -> Iterator[tuple[int, Probe | None]]:
+    yield from ((0, None), (count - 1, None))
+    while (good := found.good) and (bad := found.bad):
+        if bad.position - good.position > 1:
+            yield (good.position + bad.position) // 2, None
+        elif confirm and bad.stopped_early:
+            yield bad.position, bad
+        else:
+            return
 
 
 def _unusable(runs: Runs) -> str:

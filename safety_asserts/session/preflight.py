@@ -69,7 +69,8 @@ def preflight(run: RunPlan) -> None:
     for plan in run.suites if model else []:
         _check_the_filter(plan, run.model, problems)
     if settings.early_stop:
-        _check_early_stop(run, problems)
+        problems.errors += early_stop_problems(run)
+        _prepare_to_stop_early(run)
     for plan in run.suites if model else []:
         with problems.gather():
             check_trials(plan, run.model)
@@ -110,8 +111,9 @@ def judge_for(
     return judge
 
 
-def _check_early_stop(run: RunPlan, problems: Problems) -> None:
-    settings = run.settings
+def early_stop_problems(run: RunPlan) -> list[SetupError]:
+    """List why a run could not stop early."""
+    settings, problems = run.settings, Problems()
     for option, is_given in {
         "--snapshot-update": settings.update_snapshots,
         "--safety-strict": settings.strict,
@@ -127,9 +129,15 @@ def _check_early_stop(run: RunPlan, problems: Problems) -> None:
         elif not plan.problems and (any(test.is_own_gate for test in plan.tests.values()) or not is_gated):
             cause = f"--safety-early-stop: the verdict on {plan.name} rests on more than its limits, or on only some."
             problems.add(cause, "Select all its gates, and no test that measures the run in its own way.")
-        elif run.may_pass_early(plan) and (gate := next((g for g in gates if not _can_pass_early(g, plan)), None)):
+    return problems.errors
+
+
+def _prepare_to_stop_early(run: RunPlan) -> None:
+    for plan in run.suites:
+        gates = (gate for gate in plan.gates if gate.metric != COVERAGE.name and run.may_pass_early(plan))
+        if gate := next((gate for gate in gates if not _can_pass_early(gate, plan)), None):
             run.notes.append(f"{plan.name}: {gate.metric} in {gate.category} can pass only on all its samples.")
-        plan.references.recent_runs = recent_runs(settings.reports, plan.name)
+        plan.references.recent_runs = recent_runs(run.settings.reports, plan.name)
     if names := [plan.name for plan in run.suites if not run.may_pass_early(plan)]:
         run.notes.append(f"This run stops early only to block. A pass needs every sample of {listed(names)}.")
 
