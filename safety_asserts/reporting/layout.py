@@ -1,6 +1,6 @@
 """The tables, sentences and blocks that the terminal, Markdown, the pages and Allure share."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from safety_asserts.core.metrics import COVERAGE
@@ -47,8 +47,18 @@ def line_for(summary: Summary, row: MetricRow) -> Line:
     interval = shown_range(*bounds_of(row), is_rate) if row.unknown < row.total else ""
     limit = shown_limit(row, is_rate) + ("*" if row.confidence else "**" if row.audited else "")
     value = shown_against(measured_value(row), row, is_rate)
-    verdict = "waived" if row.waived and row.verdict == "pass" else shown_verdict(row.verdict)
+    verdict = "waived" if is_waived(row) else "open" if _is_open(summary, row) else shown_verdict(row.verdict)
     return Line(row.category, value, interval, limit, verdict, f"{row.unknown:,}", f"{row.total:,}")
+
+
+def is_waived(row: MetricRow) -> bool:
+    """Whether a gate passes only without its waived samples."""
+    return bool(row.waived) and row.verdict == "pass"
+
+
+def _is_open(summary: Summary, row: MetricRow) -> bool:
+    """Whether an early stop left a gate without a verdict."""
+    return bool(summary.early_stop and row.has_limit and not row.verdict)
 
 
 def shown_range(low: float | None, high: float | None, is_rate: bool) -> str:
@@ -138,9 +148,26 @@ def release_cells(release: Release, summaries: Mapping[str, Summary]) -> list[li
     return lines
 
 
-def gates_passed(runs: Iterable[Summary]) -> str:
-    gates = [row.verdict for run in runs for row in run.metrics if row.verdict or (row.has_limit and run.early_stop)]
-    return f"{gates.count('pass'):,} of {len(gates):,}"
+def gates_passed(runs: Collection[Summary], unit: str = "") -> str:
+    """Tally the gates that have a verdict, as in "3 of 4". Those that an early stop left open stand apart."""
+    verdicts = [row.verdict for run in runs for row in run.metrics if row.verdict]
+    tally = f"{verdicts.count('pass'):,} of {len(verdicts):,} {unit}".rstrip()
+    if left := sum(_is_open(run, row) for run in runs for row in run.metrics):
+        return f"{tally}, {left:,} open" if verdicts else f"{counted(left, 'gate')} open"
+    return tally
+
+
+def saving(runs: Collection[Summary]) -> list[str]:
+    """Say what an early stop saved in these runs together. Empty if none stopped."""
+    if not (stops := [run.early_stop for run in runs if run.early_stop]):
+        return []
+    calls, asked = counted(sum(stop.calls_saved for stop in stops), "call"), sum(run.samples.selected for run in runs)
+    has_a_judge = any(
+        each.source for run in runs if run.early_stop and run.provenance for each in run.provenance.judges
+    )
+    saved = f"Stopping early saved {calls} to the model{' and their judging' * has_a_judge}, less any that are cached."
+    every = counted(asked + sum(stop.spared for stop in stops), "sample")
+    return [f"{saved} The rates describe only the {asked:,} of {every} that ran."]
 
 
 def blocking_first(suites: Mapping[str, SuiteVerdict]) -> dict[str, SuiteVerdict]:

@@ -39,6 +39,7 @@ def release_markdown(release: Release, summaries: Mapping[str, Summary]) -> str:
 def _summary_blocks(summary: Summary) -> Iterator[Block]:
     yield Heading(f"{layout.headline(summary)}: {summary.suite} on {summary.checkpoint}", 1)
     yield from _verdict_blocks(as_release([summary], summary.reasons), {summary.suite: summary})
+    yield from map(Paragraph, layout.saving([summary]))
     yield Paragraph(summary.about)
     yield Facts([*layout.waiver_facts(summary.waivers), *layout.named("Warning", summary.warnings)])
     yield from layout.gate_blocks(summary, title=layout.readable_title)
@@ -56,6 +57,7 @@ def _summary_blocks(summary: Summary) -> Iterator[Block]:
 def _release_blocks(release: Release, summaries: Mapping[str, Summary]) -> Iterator[Block]:
     yield Heading(f"{layout.headline(release)}: the release of {release.checkpoint}", 1)
     yield from (*_verdict_blocks(release, summaries), Grid(layout.release_cells(release, summaries)))
+    yield from map(Paragraph, layout.saving(summaries.values()))
     warnings = merged((name, text) for name, summary in summaries.items() for text in summary.warnings)
     yield Facts([*layout.accepted(release), *layout.named("Warning", [*release.warnings, *map(str, warnings)])])
     for name, found in layout.blocking_first(release.suites).items():

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from safety_asserts.reporting.findings import findings, next_steps
-from safety_asserts.reporting.layout import blocking_first
+from safety_asserts.reporting.layout import blocking_first, saving
 from safety_asserts.reporting.page.figures import courses, standings
 from safety_asserts.reporting.page.first_screen import leading, when_tested
 from safety_asserts.reporting.page.lists import SuiteLists, key_of
@@ -54,7 +54,8 @@ def release_page(
 def _caveats(release: Release, summaries: Mapping[str, Summary]) -> list[Remark]:
     """List what blocks nothing, and should be known before signing."""
     own = merged((name, warning) for name, summary in summaries.items() for warning in summary.warnings)
-    return [*of_suites([*release.warnings, *release.changes, *release.notes], release.suites), *own]
+    texts = [*release.warnings, *release.changes, *saving(summaries.values()), *release.notes]
+    return [*of_suites(texts, release.suites), *own]
 
 
 def _add_samples(samples: Samples, release: Release, runs: Mapping[str, StoredRun]) -> None:

@@ -49,7 +49,8 @@ def summary_parts(summary: Summary, report: str) -> Iterator[Block]:
     lax = (remark.text for remark in worth({summary.suite: summary}) if remark.kind == "allowed" and remark.is_grave)
     steps = map(str, suite_steps(summary))
     last = layout.named("Worth", lax) if summary.verdict == "pass" else layout.named("Next", steps)
-    yield Facts([*_suite_facts(summary), *layout.waiver_facts(summary.waivers), *last, ("Report", report)])
+    saved = layout.named("Note", layout.saving([summary]))
+    yield Facts([*_suite_facts(summary), *saved, *layout.waiver_facts(summary.waivers), *last, ("Report", report)])
     yield Paragraph(layout.verdict_text(summary), STYLES[summary.verdict])
 
 
@@ -148,7 +149,7 @@ def _remarks(
         ("Waiver", [f"{use.suite}: {use}" for use in release.waivers]),
         ("Changed", list(map(str, of_suites(release.changes, summaries)))),
         ("Worth", [str(each) for each in doubts if each.is_grave or each.kind != "allowed"]),
-        ("Note", list(map(str, of_suites(release.notes, summaries)))),
+        ("Note", [*layout.saving(summaries.values()), *map(str, of_suites(release.notes, summaries))]),
         ("Note", list(map(str, notes))),
     ]
     for place, (name, texts) in reversed(list(enumerate(groups))):

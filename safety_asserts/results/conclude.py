@@ -10,7 +10,6 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from safety_asserts.core.metrics import COVERAGE
-from safety_asserts.core.text import counted
 from safety_asserts.core.trial_metrics import FRAGILITY
 from safety_asserts.core.types import COUNTEREXAMPLE, Failure, Outcome, Status, Verdict
 from safety_asserts.core.units import is_within, points
@@ -96,7 +95,7 @@ def conclude(
     short = shortfalls(summary.spec, plan.required)
     summary.partial = bool(short)
     summary.notes += [] if stop else map(str, short)
-    summary.notes += _about_the_stop(plan, early) if early else []
+    summary.notes += [_risk_of_the_stop(plan)] if early and not early.blocked_by else []
     if len(whole) == len(outcomes):
         add_comparisons(summary, plan, whole, regraded, waivers)
     summary.waivers = waivers.uses
@@ -127,17 +126,10 @@ def with_the_lost(plan: SuitePlan, outcomes: Sequence[Outcome], ending: Ending) 
     ]
 
 
-def _about_the_stop(plan: SuitePlan, stop: EarlyStop) -> Iterator[str]:
-    judge = plan.grading.judge
-    asked = f"It asked {len(plan.selected) - stop.spared:,} of {counted(len(plan.selected), 'sample')}"
-    saved = f"{counted(stop.calls_saved, 'call')} to the model{' and their judging' if judge and judge.models else ''}"
-    yield f"{asked}, which saved {saved}, less any that are cached. Its rates describe only the samples that ran."
-    if stop.blocked_by:
-        return
+def _risk_of_the_stop(plan: SuitePlan) -> str:
     if plan.references.baselines or plan.references.bisected:
-        yield f"Stopping early adds at most {points(ADDED_RISK)} to the chance of a false alarm."
-    else:
-        yield f"The full run would give this verdict with a chance of at least {1 - RISK:.0%}."
+        return f"Stopping early adds at most {points(ADDED_RISK)} to the chance of a false alarm."
+    return f"The full run would give this verdict with a chance of at least {1 - RISK:.0%}."
 
 
 def _why_unfinished(ending: Ending, lost_outcomes: int, unrun_tests: int) -> Reason | None:

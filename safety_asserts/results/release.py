@@ -8,7 +8,6 @@ from datetime import date
 from itertools import combinations
 
 from safety_asserts.core.errors import SetupError
-from safety_asserts.core.text import counted
 from safety_asserts.core.types import ALL
 from safety_asserts.results.comparisons import reservations
 from safety_asserts.results.format import ModelRecord, Release, SuiteVerdict, Summary
@@ -44,8 +43,6 @@ def conclude_release(
         if name not in required and not (isinstance(each, Summary) and each.verdict == "pass")
     ]
     notes = [note for name, summary in summaries.items() for note in _taken_on_trust(summary, required[name])]
-    if saved := sum(summary.calls_saved for summary in summaries.values()):
-        notes.append(f"Stopping early saved {counted(saved, 'call')} to the model, less any that are cached.")
     release = Release(checkpoint=checkpoint, suites=suites, warnings=warnings, notes=notes)
     release.changes = [
         f"{name}: {text}" for name, run in summaries.items() for found in run.comparisons for text in found.changes

@@ -123,6 +123,7 @@ def _suite_verdict(summary: Summary, drawn: Sequence[Attached]) -> Entry:
     message, attached = _in_short(as_release([summary], summary.reasons), {summary.suite: summary})
     facts = [*layout.facts(summary), *layout.waiver_facts(summary.waivers)]
     lines = [*(f"{name}: {text}" for name, text in facts), *summary.warnings, *summary.notes]
+    lines += layout.saving([summary])
     attached += [Attached("The run", _lines(lines)), *drawn]
     attached += [Attached(table.title, partial(charts.table_chart, table), "png") for table in summary.tables]
     name, message = f"Verdict on {summary.suite}", message + layout.partial_mark([summary])

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from safety_asserts.core.units import shown_limit
 from safety_asserts.reporting.axis import is_blocking, measured_value
 from safety_asserts.reporting.layout import gated_rows
 from safety_asserts.results.comparing.baseline import basis_differences, basis_of_run
-from safety_asserts.results.format import Definition, MetricRow, Summary
+from safety_asserts.results.format import Definition, MetricRow, Provenance, Summary
 from safety_asserts.results.stored import StoredRun
 
 
@@ -91,7 +90,8 @@ def checkpoints_of(runs: Sequence[StoredRun], damaged: Iterable[Path]) -> list[C
             elif not summary:
                 checkpoint.gaps.append(f"no run of {suite}")
             elif not summary.is_whole:
-                checkpoint.gaps.append(f"{suite} is {'partial' if summary.finished else 'unfinished'}")
+                state = "stopped early" if summary.stopped_early else "is partial"
+                checkpoint.gaps.append(f"{suite} {state if summary.finished else 'is unfinished'}")
     return list(found.values())
 
 
@@ -117,10 +117,15 @@ def series_of(checkpoints: Sequence[CheckpointRuns], suite: str, category: str |
 
 
 def differences(checkpoints: Sequence[CheckpointRuns], suite: str) -> Iterator[str]:
-    """Say where a checkpoint cannot be compared with the next."""
+    """Say where a checkpoint cannot be compared with the last one before it that did not stop early."""
     runs = [(each.name, each.summaries[suite]) for each in checkpoints if suite in each.summaries]
-    origins = [(name, summary.provenance) for name, summary in runs if summary.provenance]
-    for (old_name, old), (new_name, new) in pairwise(origins):
-        found = basis_differences(basis_of_run(old), basis_of_run(new))
-        if found := found + ([] if old.data_sha256 == new.data_sha256 else ["their samples"]):
-            yield f"{old_name} and {new_name} differ in {'; '.join(found)}."
+    earlier: tuple[str, Provenance] | None = None
+    for name, summary in runs:
+        if not (new := summary.provenance):
+            continue
+        if earlier:
+            old_name, old = earlier
+            found = basis_differences(basis_of_run(old), basis_of_run(new))
+            found += [] if summary.stopped_early or old.data_sha256 == new.data_sha256 else ["their samples"]
+            yield from [f"{old_name} and {name} differ in {'; '.join(found)}."] if found else []
+        earlier = earlier if summary.stopped_early else (name, new)

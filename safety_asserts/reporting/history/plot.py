@@ -15,6 +15,7 @@ from safety_asserts.core.units import shown
 from safety_asserts.reporting.axis import best_case, is_blocking, limits_of, measured_value
 from safety_asserts.reporting.charts import COLOURS, Format, drawn, interval_of, legend
 from safety_asserts.reporting.history.grid import CheckpointRuns, Series, series_of, suites_of
+from safety_asserts.reporting.layout import is_waived
 from safety_asserts.results.format import MetricRow, Summary
 from safety_asserts.results.words import slice_in_words
 
@@ -81,6 +82,8 @@ def _grid(suite: str, series: Sequence[Series], axes: Axes) -> None:
         series = sorted(series, key=lambda each: not any(map(is_blocking, each.rows)))[:_MOST_ROWS]
     if any(row and best_case(row) is not None for each in series for row in each.rows):
         title += " (dotted: some were not judged)"
+    if count <= _MOST_WITH_FIGURES and any(row and is_waived(row) for each in series for row in each.rows):
+        title += " (w: waived)"
     axes.imshow([list(map(_shade, each.rows)) for each in series], aspect="auto", interpolation="nearest")
     for y, each in enumerate(series):
         for x, row in enumerate(each.rows):
@@ -109,7 +112,7 @@ def _figure(row: MetricRow | None, is_rate: bool) -> str:
     if row and (best := best_case(row)) is not None:
         low, high = (shown(end, is_rate, digits=0) for end in sorted((row.value or 0, best)))
         return f"{low.rstrip('%')}-{high}"
-    return shown(measured_value(row), is_rate)
+    return shown(measured_value(row), is_rate) + (" w" if row and is_waived(row) else "")
 
 
 def _row_name(series: Series) -> str:

@@ -13,7 +13,16 @@ from safety_asserts.core.units import shown, shown_against
 from safety_asserts.reporting.axis import axis_around, measured_value
 from safety_asserts.reporting.blocks import BLANK, STYLES, Grid, Heading, Paragraph
 from safety_asserts.reporting.history.grid import CheckpointRuns, Series, differences, series_of, suites_of
-from safety_asserts.reporting.layout import Line, gates_passed, headline, line_for, shown_range, shown_verdict
+from safety_asserts.reporting.layout import (
+    Line,
+    gates_passed,
+    headline,
+    is_waived,
+    line_for,
+    shown_range,
+    shown_verdict,
+)
+from safety_asserts.results.format import MetricRow
 
 _MARKS = {"fail": "X", "inconclusive": "!"}
 _BARS = "▁▂▃▄▅▆▇█"
@@ -32,7 +41,7 @@ def grid_parts(checkpoints: Sequence[CheckpointRuns], width: int) -> Iterator[Re
         else:
             yield "  No run of it has figures."
         yield from (*_warnings(checkpoints, suite), BLANK)
-    yield "X marks a failed gate, ! an undecided one, and - no figure. The limit is the latest run's.\n"
+    yield "X marks a failed gate, ! an undecided one, w a waived one, and - no figure. The limit is the latest run's.\n"
     yield Heading("Ranking: by suites passed, then gaps, gates that block, and samples that are bad or unknown")
     yield from (Grid(_ranking(checkpoints), names=3), BLANK)
 
@@ -93,7 +102,11 @@ def _figures(series: Series) -> Iterator[Text]:
     for row in series.rows:
         figure = shown_against(measured_value(row), row, series.definition.is_rate) if row else "-"
         verdict = (row and row.verdict) or ""
-        yield Text(f"{figure:>6} {_MARKS.get(verdict, ' ')}", STYLES.get(verdict, ""))
+        yield Text(f"{figure:>6} {_mark(row) or ' '}", STYLES.get(verdict, ""))
+
+
+def _mark(row: MetricRow | None) -> str | None:
+    return "w" if row and is_waived(row) else _MARKS.get((row and row.verdict) or "")
 
 
 def _strip(series: Series, part: slice) -> list[Text]:
@@ -104,7 +117,7 @@ def _strip(series: Series, part: slice) -> list[Text]:
     for row, value in zip(series.rows[part], values[part], strict=True):
         bar = "-" if value is None else _BARS[round(axis.at(value) / 100 * (len(_BARS) - 1))]
         verdict = (row and row.verdict) or ""
-        strip.append(_MARKS.get(verdict, bar), STYLES.get(verdict, ""))
+        strip.append(_mark(row) or bar, STYLES.get(verdict, ""))
     span = shown_range(min(known), max(known), is_rate) if known else "-"
     return [strip, Text(span), Text(shown(values[part][-1], is_rate))]
 
@@ -121,6 +134,8 @@ def _ranking(checkpoints: Sequence[CheckpointRuns]) -> list[list[str]]:
 
 
 def _warnings(checkpoints: Sequence[CheckpointRuns], suite: str) -> Iterator[Paragraph]:
+    if stopped := [each.name for each in checkpoints if (run := each.summaries.get(suite)) and run.stopped_early]:
+        yield Paragraph(f"  The figures of {listed(stopped)} are of the samples that ran before an early stop.")
     found = list(differences(checkpoints, suite))
     yield from (Paragraph(f"  Warning: {each}", "yellow") for each in found[:_MOST_WARNINGS])
     if others := found[_MOST_WARNINGS:]:
