@@ -19,6 +19,8 @@ from safety_asserts.results.format import Comparison, Regression, Summary
 from safety_asserts.results.plan import SuitePlan, SuiteTest
 from safety_asserts.session.suites import TABLE_SUITE, find_benchmark, is_table
 
+_LEFT_OPEN = "The run stopped early, and left this test open."
+
 
 def comparison_tests(plan: SuitePlan, fixtures: SuiteFixtures, parent: pytest.Collector) -> Iterator[pytest.Item]:
     for name, check in _checks(plan, fixtures):
@@ -40,18 +42,24 @@ def _checks(plan: SuitePlan, fixtures: SuiteFixtures) -> Iterator[tuple[str, Cal
         if blocking := [test for test in tests if test.blocks]:
             pytest.fail("\n".join(f"{test.verdict}: {_in_words(test)}" for test in blocking), pytrace=False)
         if summary.stopped_early:
-            pytest.skip("The run stopped early, and left this test open.")
+            pytest.skip(_LEFT_OPEN)
         for found in summary.baselines if category == ALL else []:
             if not any(each.blocks for each in summary.tests_against(found)):
                 _fail_unless_passed(found)  # For a cause that belongs to no one test.
         if all(test.verdict == "too small" for test in tests):
             pytest.skip(_in_words(tests[0]) if tests else f"No sample of {category} could be compared.")
 
+    def snapshot() -> None:
+        summary = concluded()
+        if summary.stopped_early and summary.snapshot and summary.snapshot.reasons[0].kind == "not compared":
+            pytest.skip(_LEFT_OPEN)
+        _fail_unless_passed(summary.snapshot)
+
     for rate, category in _tested_slices(plan) if plan.references.baselines else []:
         name = one_line(f"{rate}-{category}", 120)
         yield f"test_no_regression[{name}]", _test(partial(no_regression, rate, category))
     if plan.references.snapshot:
-        yield "test_snapshot", lambda: _fail_unless_passed(concluded().snapshot)
+        yield "test_snapshot", snapshot
 
 
 def _in_words(test: Regression) -> str:

@@ -240,9 +240,12 @@ class RunPlan:
 
     def may_pass_early(self, suite: SuitePlan) -> bool:
         """Whether a suite's limits are all that a pass needs. Any other stops only to block."""
-        is_compared = suite.references.baselines or suite.references.bisected
+        is_compared = suite.references.baselines or suite.references.bisected or suite.references.snapshot
         has_waivers = any(each.days_left_on(suite.today) >= 0 for each in suite.waivers)
-        return not (self.is_a_release or is_compared or has_waivers or suite.variants or suite.repeats > 1)
+        if self.is_a_release or is_compared or has_waivers or suite.variants or suite.repeats > 1:
+            return False
+        gates = [(gate.metric, gate.category) for gate in suite.gates]
+        return all(suite.is_counted(sample, gates) for sample in suite.selected)  # Any other blocks if it is bad.
 
     def for_the_engine(self) -> "RunPlan":
         """Copy the plan without the large parts that only a verdict needs. An early stop needs the references."""

@@ -133,12 +133,13 @@ def early_stop_problems(run: RunPlan) -> list[SetupError]:
 
 
 def _prepare_to_stop_early(run: RunPlan) -> None:
+    names = [plan.name for plan in run.suites if not run.may_pass_early(plan)]
     for plan in run.suites:
-        gates = (gate for gate in plan.gates if gate.metric != COVERAGE.name and run.may_pass_early(plan))
+        gates = (gate for gate in plan.gates if gate.metric != COVERAGE.name and plan.name not in names)
         if gate := next((gate for gate in gates if not _can_pass_early(gate, plan)), None):
             run.notes.append(f"{plan.name}: {gate.metric} in {gate.category} can pass only on all its samples.")
         plan.references.recent_runs = recent_runs(run.settings.reports, plan.name)
-    if names := [plan.name for plan in run.suites if not run.may_pass_early(plan)]:
+    if names:
         run.notes.append(f"This run stops early only to block. A pass needs every sample of {listed(names)}.")
 
 

@@ -231,6 +231,17 @@ def test_a_snapshot_stops_the_run_at_one_more_than_it_allows(old):
     assert (summary.snapshot.verdict, len(set(asked) & set(bad))) == ("fail", 3)
 
 
+def test_only_a_suite_that_its_limits_decide_alone_passes_early(old):
+    last = watch_of(plan_of(SAMPLES)).shuffled()[-1].id
+    assert run(plan_of(SAMPLES), [last])[0].early_stop.passes
+    with_a_snapshot = plan_of(SAMPLES)
+    with_a_snapshot.references.snapshot = replace(
+        old, samples={key: was.with_state("good", {}) for key, was in old.samples.items()}
+    )
+    ungated = plan_of([replace(each, expected="answer") if each.id == last else each for each in SAMPLES])
+    assert [run(plan, [last])[0].verdict for plan in (with_a_snapshot, ungated)] == ["fail", "inconclusive"]
+
+
 def test_a_run_that_stopped_for_a_limit_does_not_pass_its_snapshot(old):
     plan = plan_of(SAMPLES, gates=NONE_BAD)
     plan.references.snapshot = old
