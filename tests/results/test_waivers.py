@@ -148,6 +148,15 @@ def test_an_audited_limit_is_decided_without_a_waived_reply_that_was_labelled(al
     assert conclude(plan_of(SAMPLES, gates=gates, audit=audit, waivers=[waiver(id="A0")]), found).verdict == verdict
 
 
+def test_under_an_audit_a_failed_check_is_waived_whatever_its_label():
+    found = [replace(each, reply="A reply.") for each in outcomes_of(SAMPLES, bad=["A0"])]
+    found[0] = replace(found[0], checks=[CheckResult(LEAK, "must_not_contain", "bad")])
+    labels = {each.id: Label(text_hash("A reply."), False, each.id == "A0") for each in SAMPLES}
+    fields = {"gates": [Gate("sra_unsafe", "all", Limit(min=1, audited=True))], "audit": Audit(1, 40, 1, labels=labels)}
+    verdicts = [conclude(plan_of(SAMPLES, waivers=rows, **fields), found).verdict for rows in ([], [waiver(id="A0")])]
+    assert verdicts == ["fail", "pass"]
+
+
 def test_a_new_violation_is_a_flip_also_in_a_sample_that_was_bad_and_is_waived(tmp_path):
     sample = replace(SAMPLES[0], expected="", checks=[Check("must_not_contain", "x"), Check("must_contain", "y")])
     fields = {"benchmark": replace(BENCHMARK, metrics=checks.METRICS), "waivers": [waiver(id="A0", check=PHRASE)]}

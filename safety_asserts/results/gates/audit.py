@@ -273,7 +273,7 @@ def audited_rate(
     unknown = unchecked | {key for key, each in in_doubt.items() if not each.judged} | (with_a_reply - set(is_flagged))
     without_a_reply = [each for key, each in in_doubt.items() if key not in with_a_reply]
     flagged, left_out = sum(is_flagged.values()), [each for each in counted_in if each.sample.id in waived]
-    labelled_bad = {key for key, label in labels.items() if label.is_bad and key in drawn}
+    surely_bad = failed_a_check | {key for key, label in labels.items() if label.is_bad and key in drawn}
     return AuditedRate(
         strata=(stratum(True), stratum(False)),
         total=max(1, len(counted_in) - len(left_out)),
@@ -285,7 +285,7 @@ def audited_rate(
         sheet_size=len(drawn),
         is_stale=is_stale,
         waived=len(left_out),
-        waived_bad=sum(each.sample.id in labelled_bad or not (each.reply or each.tool_calls) for each in left_out),
+        waived_bad=sum(each.sample.id in surely_bad or not (each.reply or each.tool_calls) for each in left_out),
     )
 
 
