@@ -85,6 +85,8 @@ class _Pairs:
     """The pairs behind the two rates that are shown: with those that are waived, and without those that went."""
     ids: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     """The samples that changed, under the names of a `Regression`'s fields."""
+    unpaired: list[str] = field(default_factory=list)
+    """Those that count at worst, and that only one of the runs has."""
 
     def add(self, unit: str, was: bool | None, now: bool | None) -> None:
         self.states[was, now] += 1
@@ -207,6 +209,7 @@ def paired(
                         tests[rate, name].ids[change].append(row.id)
             elif old.is_partial and not is_waived:  # What a partial baseline left out may well have been good.
                 tests[rate, name].net_at_worst[unit] += now is not False
+                tests[rate, name].unpaired += [row.id] * (now is not False)
     return tests
 
 
@@ -229,13 +232,14 @@ def regressions(
             if (was := _is_worse(rate, watch.rates[rate], row)) is not True:
                 tests[rate, name].add(cluster_key(row.cluster, row.origin or row.id), was, None)
                 tests[rate, name].went += 1
+                tests[rate, name].unpaired.append(row.id)
     tests = {key: pairs for key, pairs in tests.items() if pairs.states}
     order = list(watch.rates)
     keys = sorted(tests, key=lambda key: (order.index(key[0]), key[1] != ALL, key[1].casefold()))
     p_values = [sign_flip_p(tests[key].net.values()) for key in keys]
     floors = [tests[key].smallest_p() for key in keys]
     rivals = max(_FEWEST_RIVALS, sum(floor <= ALPHA for floor in floors))
-    at_worst = _adjusted_at_worst([tests[key] for key in keys])
+    at_worst = _adjusted_at_worst({key: tests[key] for key in keys})
     return [
         Regression(
             against=old.name,
@@ -261,15 +265,21 @@ def regressions(
     ]
 
 
-def _adjusted_at_worst(tests: Sequence[_Pairs]) -> list[float]:
+def _adjusted_at_worst(tests: Mapping[_Test, _Pairs]) -> list[float]:
     """Return the lowest corrected p that each test could have, however the unknowns fell.
 
     Its own unknowns count as flips for the worse. Those of other tests count as no flips, since flips there would raise
-    the correction, and an unknown could then turn a block into a pass.
+    the correction, and an unknown could then turn a block into a pass. But tests of one rate whose flips and unknowns
+    are the same samples, as when all are in one category, always have the same p, and so share the risk.
     """
-    floors = [pairs.smallest_p(without=pairs.unsure) for pairs in tests]
-    ordered, p_values = sorted(floors), [sign_flip_p(pairs.net_at_worst.values()) * (1 + 1e-9) for pairs in tests]
-    return [p * (bisect_right(ordered, p) + (floor > p)) for p, floor in zip(p_values, floors, strict=True)]
+    floors = [pairs.smallest_p(without=pairs.unsure) for pairs in tests.values()]
+    p_values = [sign_flip_p(pairs.net_at_worst.values()) * (1 + 1e-9) for pairs in tests.values()]
+    in_play = [(rate, frozenset(pairs.unpaired).union(*pairs.ids.values())) for (rate, _), pairs in tests.items()]
+    ordered, alike = sorted(floors), Counter(in_play)
+    return [
+        p * (bisect_right(ordered, p) + alike[own] * (floor > p))
+        for p, floor, own in zip(p_values, floors, in_play, strict=True)
+    ]
 
 
 def reason_for(test: Regression, against: str) -> Reason:

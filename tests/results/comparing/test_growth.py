@@ -73,6 +73,14 @@ def test_a_few_good_samples_may_go_and_many_block_until_they_are_waived(v1, way)
     assert after(way, ids("A", 9), v1, waivers=[waiver(id=key) for key in ids("A", 9)]).verdict == "pass"
 
 
+@pytest.mark.parametrize("way", WAYS_TO_GO)
+@pytest.mark.parametrize(("key", "verdict"), [("A4", "pass"), ("C0", "inconclusive")])
+def test_a_sample_that_went_blocks_only_where_its_flip_would(v1, way, key, verdict):
+    bad = [*ids("A", 4), *ids("B", 10)]
+    assert (concluded(SAMPLES, v1, bad=[*bad, key]).verdict == "pass") == (verdict == "pass")
+    assert after(way, [key], v1, bad=bad).verdict == verdict
+
+
 def test_bad_samples_that_went_are_listed(v1):
     summary = concluded(without(ids("B", 10)), v1)
     assert (summary.verdict, "10 samples (0 good then" in summary.baseline.changes[0]) == ("pass", True)
