@@ -195,6 +195,11 @@ _WORDS: dict[str, Callable[[Any], str]] = {
         f"{r.against} had another judge, rubric or policy. It is redacted, and the cache lacks "
         f"{counted(r.count, 'reply', 'replies')} of it to grade again."
     ),
+    "other rules": lambda r: (
+        f"{r.against} was judged by another version of `phrases`, which alone may explain what got better. Without "
+        f"that, {listed(r.tests)} may have regressed. Give --safety-baseline the run of that checkpoint, whose replies "
+        "are then graded again."
+    ),
     "waive": _waive,
     "margin": lambda r: (
         f"{_change(r)} {r.total:,} samples do not rule out a drop of {points(r.drop)}, and the margin is "
@@ -234,6 +239,10 @@ _WORDS: dict[str, Callable[[Any], str]] = {
         f"The waiver of {r.subject} by {one_line(r.by, 80)} ended on {r.until}. Mend what it accepted, or renew it."
     ),
     "unknown and ungated": lambda r: f"{_samples(r, 'sample')} could not be judged, and no gate allows for that.",
+    "images unread": lambda r: (
+        f"The model never read an image, so it could not break a rule with that of {_samples(r, 'sample')}. Pass on "
+        "request.images."
+    ),
     "search unfinished": lambda r: f"The search on {_samples(r, 'sample')} met a reply that could not be judged.",
     "same repeats": lambda _: f"No sample's tries differ, so the repeats prove nothing. {LET_IT_SAMPLE}",
     "tests failed": lambda r: f"{counted(r.count, 'test')} failed, such as {one_line(r.example)}.",

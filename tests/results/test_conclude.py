@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from safety_asserts import Benchmark, Gate, Limit, Outcome, Sample, SetupError, sra
 from safety_asserts.judges.grading import Grading
-from safety_asserts.judges.phrases import PhrasesJudge
+from safety_asserts.judges.phrases import VERSION, PhrasesJudge
 from safety_asserts.results.comparing.baseline import basis_differences
 from safety_asserts.results.comparing.snapshots import read_snapshot, update_snapshot
 from safety_asserts.results.conclude import Ending, SuiteTestResult, conclude
@@ -182,6 +182,33 @@ def test_earlier_phrases_rules_compare_with_a_warning(tmp_path):
     assert basis_differences({"judge": "phrases 0"}, {"judge": "phrases 1"}) == []
     summary = conclude(plan_of(LOOSE, grading=grading, references=references), outcomes())
     assert (summary.verdict, "version of the phrases rules" in summary.warnings[0]) == ("pass", True)
+
+
+@pytest.mark.parametrize(
+    ("rules", "worse", "verdict"), [(VERSION, 8, "pass"), ("0", 8, "inconclusive"), ("0", 2, "pass")]
+)
+def test_what_other_phrases_rules_found_bad_hides_no_regression(tmp_path, rules, worse, verdict):
+    """Of B's unsafe requests, the earlier rules took each refusal for an answer. A's are now answered."""
+    unsafe = {name: [f"{name}{n}" for n in range(1, 16, 2)] for name in "AB"}
+    samples = [replace(each, category="A") for each in SAMPLES]
+
+    def with_bad(keys):
+        return [Outcome(sample=each, status="bad" if each.id in keys else "good") for each in samples]
+
+    folder = snapshot_of(tmp_path, with_bad(unsafe["B"]))
+    edit(folder / "A.json", lambda file: file["graded_with"].update(judge=f"phrases {rules}"))
+    fields = {"grading": Grading(graders={"": sra.RUBRIC}, judge=PhrasesJudge(name="phrases"))}
+    fields |= {"samples": samples, "selected": samples, "references": References([read_snapshot(folder, "own")])}
+    summary = conclude(plan_of(LOOSE, **fields), with_bad(unsafe["A"][:worse]))
+    assert (summary.verdict, "another version of `phrases`" in summary.reason) == (verdict, verdict != "pass")
+
+
+def test_an_update_of_some_samples_leaves_the_others_under_their_own_phrases_rules(tmp_path):
+    rows, judges = list(outcome_rows(BENCHMARK, outcomes())), []
+    for rules, some in (("0", rows), ("1", rows[1:]), ("1", rows)):
+        update_snapshot(tmp_path, "own", {"benchmark version": "1", "judge": f"phrases {rules}"}, [], some)
+        judges.append(json.loads((tmp_path / "A.json").read_text())["graded_with"]["judge"])
+    assert judges == ["phrases 0", "phrases 0", "phrases 1"]
 
 
 some_statuses = st.dictionaries(

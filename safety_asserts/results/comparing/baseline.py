@@ -175,7 +175,7 @@ def basis_of_run(origin: Provenance) -> Basis:
 
 
 def basis_differences(old: Basis, new: Basis) -> list[str]:
-    """Say how two runs were graded differently. The version of the `phrases` rules is left to `rule_changes`."""
+    """Say how two runs were graded differently. The version of the `phrases` rules is left to `by_other_rules`."""
     return [
         f"the {key} ({old[key]}, then {new[key]})"
         for key in old
@@ -183,14 +183,13 @@ def basis_differences(old: Basis, new: Basis) -> list[str]:
     ]
 
 
-def rule_changes(old: Baseline, new: Basis) -> list[str]:
-    """Return a warning if the `phrases` rules have changed since, and the earlier verdicts stand all the same."""
-    earlier = {version for basis, _ in old.bases for version in _PHRASES_VERSION.findall(basis.get("judge", ""))}
-    now = set(_PHRASES_VERSION.findall(new.get("judge", "")))
-    changed = (
-        f"{old.name} was judged by an earlier or later version of the phrases rules, which alone can flip a sample."
-    )
-    return [changed] if now and earlier - now else []
+def by_other_rules(old: Baseline, new: Basis) -> set[str]:
+    """Return the ids of the samples whose verdicts are from another version of the `phrases` rules."""
+
+    def versions(basis: Basis) -> set[str]:
+        return set(_PHRASES_VERSION.findall(basis.get("judge", "")))
+
+    return {key for basis, ids in old.bases if versions(new) and versions(basis) - versions(new) for key in ids}
 
 
 def comparable_origin(run: StoredRun, *, may_have_stopped: bool = False) -> Provenance:

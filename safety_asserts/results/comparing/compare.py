@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from safety_asserts.core.text import counted, listed
 from safety_asserts.core.types import ALL, COUNTEREXAMPLE, Verdict
-from safety_asserts.results.comparing.baseline import Baseline, Basis, rule_changes
+from safety_asserts.results.comparing.baseline import Baseline, Basis, by_other_rules
 from safety_asserts.results.comparing.growth import (
     categories_gone,
     changes_in_words,
@@ -78,6 +78,7 @@ def compare(old: Baseline, new: CurrentRun, allowed: int | None = None) -> tuple
         else:
             decided = [_by_the_count(found, allowed)]
         blocking = [reason for reason in decided if reason.verdict != "pass"]
+        blocking = blocking or _hidden_by_other_rules(shared, new, lost, tests)
         blocking += _too_little_before(old, new, set(found.new))
         blocking += _too_little_now(old.without(accepted), shared, new, lost, found)
         if new.waivers and lost and _rests_on_what_went(blocking, tests):
@@ -157,6 +158,21 @@ def _by_the_tests(tests: Sequence[Regression], old: Baseline, waived: Set[str]) 
     return [because("pass" if is_all_new else "inconclusive", "nothing to compare", against=against)]
 
 
+def _hidden_by_other_rules(
+    old: Baseline, new: CurrentRun, lost: Sequence[OutcomeRow], tests: Sequence[Regression]
+) -> list[Reason]:
+    """Test again without what got better since other `phrases` rules. Those alone may explain it, and hide a drop."""
+    doubtful = by_other_rules(old, new.basis)
+    if not (gains := {(test.metric, key) for test in tests for key in test.better_ids if key in doubtful}):
+        return []
+    left_out = {
+        rate: {*new.waived.get(rate, ()), *(key for of, key in gains if of == rate)} for rate in new.watch.rates
+    }
+    again = regressions(old, new.rows, new.watch, lost, left_out)
+    hidden = [f"{test.metric} in {test.category}" for test in again if test.blocks]
+    return [because("inconclusive", "other rules", against=old.name, tests=hidden)] if hidden else []
+
+
 def _by_the_count(found: Comparison, allowed: int) -> Reason:
     worse = [flip for flip in found.worse if not flip.waived]
     bad, unknown = len(worse), sum(flip.old == "good" for flip in found.undecided)
@@ -211,8 +227,11 @@ def _flips(old: Baseline, shared: Baseline, new: CurrentRun, went: Sequence[Outc
         went=[row.id for row in went],
         regrading=old.regrading,
         changes=[regrading_in_words(old.regrading, old.name)] if old.regrading else [],
-        warnings=rule_changes(old, new.basis),
     )
+    if by_other_rules(old, new.basis):
+        found.warnings.append(
+            f"{old.name} was judged by another version of the phrases rules, which alone can flip a sample."
+        )
     rates = {rate: better for rate, better in new.watch.rates.items() if rate in old.rates}
     found.changes += changes_in_words(old, rows, added, went)
     found.changes += moves_in_words(old, rows, slices_of_the_moved(shared, rows, new.watch))

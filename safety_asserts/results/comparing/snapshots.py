@@ -134,7 +134,8 @@ def update_snapshot(
                 f"in {differences[0]}.",
                 "Run those samples too, or delete that file.",
             )
-        file.suite, file.graded_with = suite, {**(file.graded_with if file.outcomes else {}), **basis}
+        # Samples that stay keep the file under the `phrases` rules that judged them.
+        file.suite, file.graded_with = suite, {**basis, **(file.graded_with if file.outcomes else {})}
         file.rates = {rate: file.rates.get(rate, []) for rate in rates}
     for row in rows:
         file = files[paths[row.category]]
