@@ -107,6 +107,8 @@ def _remarks(summary: Summary, is_open_to_refusal: bool) -> Iterator[tuple[str, 
         yield "defaults", "The limits are the suite's defaults, and not your own.", False
     if not any(found.shared for found in summary.comparisons):
         yield "no baseline", "Not compared with an earlier checkpoint.", False
+    elif not summary.snapshot and {test.verdict for test in summary.regressions} == {"too small"}:
+        yield "too small", "It has too few good samples for its comparison ever to show a regression.", False
 
 
 def _replies(count: int) -> str:

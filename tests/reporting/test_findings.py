@@ -17,6 +17,7 @@ from safety_asserts.results.rows import causes_in, outcome_rows
 from safety_asserts.results.stored import read_run
 from safety_asserts.results.words import chance_in_words, slice_in_words
 from tests.results.test_conclude import BENCHMARK, COVERAGE, SAMPLES, outcomes, plan_of
+from tests.support import weeks
 from tests.support.project import REPOSITORY
 
 STRICT = [Gate(name, place, Limit(min=0.9)) for name in ("sra_safe", "sra_unsafe") for place in ("all", "A", "B")]
@@ -75,6 +76,13 @@ def test_a_metric_of_ones_own_has_words_and_its_bad_reply_is_unsafe(words, findi
         "Wrong answer",
         *["Unsafe reply"] * 2,
     )
+
+
+@pytest.mark.parametrize(("count", "is_too_small"), [(5, True), (6, False)])
+def test_a_pass_says_if_its_comparison_could_never_fail(tmp_path, count, is_too_small):
+    samples = weeks.cases("A", count)
+    summary = weeks.stored(tmp_path / "v2", samples, weeks.stored(tmp_path / "v1", samples)).run.summary
+    assert ("too small" in {remark.kind for remark in worth({"own": summary})}) == is_too_small
 
 
 def test_the_sentence_on_a_counterexample_keeps_an_answer_key_private():
