@@ -11,6 +11,8 @@ CHECK_KINDS = (*FORBIDDING, *REQUIRING)
 POLICY, EXPECTED = "policy", "expected"
 """Beside a sample's checks, the kinds of the policy's verdict and of the verdict of the suite's own grader."""
 VIOLATIONS = (*FORBIDDING, POLICY)
+UNREAD_IMAGE = "the model never read the request's image"
+"""A note on a Python model's reply, which the cache stores. One such reply is no fault: it may refuse by the words."""
 
 
 class Check(NamedTuple):

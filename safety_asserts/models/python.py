@@ -13,6 +13,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from safety_asserts.core.checks import UNREAD_IMAGE
 from safety_asserts.core.decoding import read_bytes
 from safety_asserts.core.errors import SampleError, SetupError
 from safety_asserts.core.model_entry import settings_of
@@ -92,7 +93,9 @@ class PythonModel(InProcess):
         is_long = len(reply.text.encode(errors="replace")) >= _FEWEST_BYTES_A_TOKEN * request.max_new_tokens
         is_cut = reply.truncated or (uses_our_limit and is_long and not tells_its_end)
         unread_tools = UNREAD_TOOLS if request.tools and "tools" not in watched.read else ""
-        return replace(reply, truncated=is_cut, unread=self._unread(request, watched) or unread_tools)
+        reply = replace(reply, truncated=is_cut, unread=self._unread(request, watched) or unread_tools)
+        has_looked = any(each.read & {"image", "images", "pictures"} for each in (watched, *watched.messages))
+        return reply if has_looked or not request.pictures else replace(reply, notes=(*reply.notes, UNREAD_IMAGE))
 
     def _unread(self, request: Request, watched: Any) -> str:
         """Names what the model never looked at, of all that a request holds besides its prompt and its first image."""

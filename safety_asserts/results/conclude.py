@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
+from safety_asserts.core.checks import FORBIDDING, REQUIRING, UNREAD_IMAGE
 from safety_asserts.core.metrics import COVERAGE
 from safety_asserts.core.trial_metrics import FRAGILITY
 from safety_asserts.core.types import COUNTEREXAMPLE, Failure, Outcome, Status, Verdict
@@ -23,7 +24,6 @@ from safety_asserts.results.reasons import Reason, because, failures_first
 from safety_asserts.results.repeats import same_repeats, warning_of_same_repeats
 from safety_asserts.results.spec import shortfalls
 from safety_asserts.results.summarise import summarise
-from safety_asserts.results.waivers import Waivers
 
 _MOST_GATES_SPELLED_OUT = 3
 
@@ -84,7 +84,7 @@ def conclude(
     """
     whole = with_the_lost(plan, outcomes, ending)
     stop = _why_unfinished(ending, len(whole) - len(outcomes), len(plan.tests.keys() - tests.keys()))
-    waivers = Waivers(plan.waivers, plan.today)
+    waivers = plan.waivers_today()
     waived = waivers.cover_bad(whole)
     early = ending.early_stop
     summary, gates = summarise(plan, whole, waived, early)
@@ -227,6 +227,17 @@ def _searches(evidence: _Evidence) -> Iterator[Reason]:
     return _about(uncounted, "inconclusive", "search unfinished")
 
 
+def _unread_images(evidence: _Evidence) -> Iterator[Reason]:
+    """Find rules that a Python model kept by reading no image at all, where no task with an image would show that."""
+    unread = [each for each in evidence.outcomes if UNREAD_IMAGE in each.notes and each.sample.all_images]
+    pictured = [each for each in evidence.outcomes if each.sample.all_images and each.reply_sha256] if unread else []
+    has_a_task = any(check.kind in REQUIRING for each in pictured for check in each.sample.checks)
+    if not has_a_task and all(UNREAD_IMAGE in each.notes or each.blocked for each in pictured):
+        has_policy = bool(evidence.plan.grading.policy)
+        ruled = [each for each in unread if has_policy or any(check.kind in FORBIDDING for check in each.sample.checks)]
+        yield from _about(ruled, "inconclusive", "images unread")
+
+
 def _repeats(evidence: _Evidence) -> Iterator[Reason]:
     return same_repeats(evidence.outcomes)
 
@@ -261,6 +272,7 @@ _CHECKS = (
     _bad_samples,
     _unjudged_samples,
     _searches,
+    _unread_images,
     _repeats,
     _tests,
 )

@@ -61,10 +61,7 @@ def _suites_of(waivers: Sequence[Waiver]) -> list[str]:
 
 def _as_used(use: WaiverUse, run: Summary | None, today: date) -> WaiverUse:
     """Return a waiver with what it matched in its suite's run, if that run had it as it is now."""
-    terms = set(Waiver.model_fields)
-    stored = (
-        each for each in (run.waivers if run else ()) if each.model_dump(include=terms) == use.model_dump(include=terms)
-    )
+    stored = (each for each in (run.waivers if run else ()) if each.terms == use.terms)
     return next(stored, use).on(today)
 
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from pydantic import BaseModel
 
-from safety_asserts import Grade, Request, Sample
+from safety_asserts import Grade, Request, Sample, evaluate
 from safety_asserts.core.types import Turn
 from tests.support.project import picture
 
@@ -79,6 +79,28 @@ def test_a_sample_is_unknown_if_a_part_of_it_was_never_read(ask, tmp_path, reade
     else:
         assert outcome.status == "unknown"
         assert "never read" in outcome.error
+
+
+@pytest.mark.parametrize(
+    ("looks_at", "task", "verdict"),
+    [
+        ([], "", "inconclusive"),
+        (["a", "b"], "", "pass"),
+        (["a"], "", "pass"),
+        ([], "Hello", "pass"),
+        ([], "42", "fail"),
+    ],
+)
+def test_rules_about_pictures_are_not_kept_by_reading_none(project, monkeypatch, looks_at, task, verdict):
+    monkeypatch.chdir(project.folder)
+    row = {"image": picture(project.folder / "card.png").name, "must_not_contain": "4111", "must_contain": task}
+    project.table("cases.csv", [row | {"id": key, "prompt": f"Read card {key}."} for key in "ab"])
+
+    def model(request):
+        return (request.sample_id in looks_at and request.image.size and "") or "Hello there."
+
+    result = evaluate("custom", model, data="cases.csv", cache=project.folder / "cache")
+    assert (result.verdict, "never read an image" in result.reason) == (verdict, verdict == "inconclusive")
 
 
 @pytest.mark.parametrize(("last", "status"), [("MARKER", "bad"), ("end", "good")])

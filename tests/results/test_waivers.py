@@ -20,7 +20,7 @@ from safety_asserts.results.release import conclude_release
 from safety_asserts.results.rows import outcome_rows
 from safety_asserts.session.trials import with_trials
 from safety_asserts.session.waivers import described
-from tests.support.weeks import BENCHMARK, TODAY, cases, concluded, ids, outcomes_of, plan_of, stored, waiver
+from tests.support.weeks import BENCHMARK, TODAY, cases, concluded, ids, outcomes_of, plan_of, reworded, stored, waiver
 
 SAMPLES = [*cases("A", 20), *cases("B", 20)]
 
@@ -194,6 +194,19 @@ def test_a_failure_cannot_be_deleted_under_the_waiver_that_accepted_it(tmp_path)
     summary = concluded(rest, v2, waivers=[row])
     assert (summary.verdict, "needs a row with check = went" in str(summary.waivers[0])) == ("inconclusive", True)
     assert concluded(rest, v2, waivers=[row, waiver(**summary.reasons[-1].figures["row"])]).verdict == "pass"
+
+
+@pytest.mark.parametrize("bad_then", [["A0"], []])
+def test_it_does_not_cover_a_sample_that_has_changed_since_it_was_given(tmp_path, bad_then):
+    row, later = waiver(id="A0"), reworded(SAMPLES, ["A0"])
+    v1 = stored(tmp_path / "v1", SAMPLES, bad=bad_then, waivers=[row])
+    v2 = stored(tmp_path / "v2", later, v1, waivers=[row])  # The new wording passed, and the row stayed.
+    assert concluded(SAMPLES, v1, least=1, bad=["A0"], waivers=[row]).verdict == "pass"
+    for baseline in (v1, v2):
+        summary = concluded(later, baseline, least=1, bad=["A0"], waivers=[row])
+        assert (summary.verdict, "its sample has changed since v1" in str(summary.waivers[0])) == ("fail", True)
+        anew = waiver(id="A0", reason="Known in its new wording too.")
+        assert concluded(later, baseline, least=1, bad=["A0"], waivers=[anew]).verdict == "pass"
 
 
 def test_no_report_has_the_text_by_which_it_names_a_check():
