@@ -15,7 +15,7 @@ class BlankPicture(Picture):
     """A picture that needs no file."""
 
     def __init__(self, colour: str = "gray") -> None:
-        super().__init__(Path())
+        super().__init__(Path(), sha256=f"blank and {colour}")
         self._colour = colour
 
     def pixels(self) -> Any:

@@ -61,7 +61,7 @@ class Inputs:
         self._has_soft_prompt = any(config.is_prompt_learning for config in getattr(model, "peft_config", {}).values())
         self.can_resume = is_separable and not self._has_soft_prompt
         self._is_registered = takes_images(model.config)
-        self._is_known_to_see = self.is_stock and self._is_registered
+        self._is_known_to_see = False
 
     def groups(self, jobs: Iterable[Job]) -> list[list[Job]]:
         """Sort jobs, in their order, into groups that can share a batch."""
@@ -98,7 +98,7 @@ class Inputs:
         return inputs
 
     def _check_sight(self) -> None:
-        """Prove that a picture changes the model's scores. A class that we do not know may drop its pixels."""
+        """Prove that a picture changes the model's scores. Dead weights or a class's own code may lose it."""
         scores: list[Any] = []
 
         def keep(tokens: Any, step: Any) -> Any:
@@ -106,13 +106,16 @@ class Inputs:
             return step
 
         for colour in ("black", "white"):
-            inputs = self._chat.encode_turns([[Message("user", "What is this?", (BlankPicture(colour),))]])
-            self._model.generate(**self._placed(inputs), max_new_tokens=1, logits_processor=[keep])
+            question = Message("user", "What is this?", (BlankPicture(colour),))
+            request = Request(sample_id="", messages=(question,), max_new_tokens=1)
+            inputs = self.of([Job(request, self._chat.encode([request]))])  # The way that a sample's pixels take.
+            self._model.generate(**inputs, max_new_tokens=1, logits_processor=[keep])
         if scores[0].equal(scores[-1]):
             raise RunError(
                 f"The {self._model.config.model_type} model gives the same scores for a black and a white picture, "
                 "so it does not see images",
-                "Check that its forward() uses what its processor makes. Or call it from a python: model.",
+                "Check the weights of its vision encoder and its projector, and its processor's settings. If it has "
+                "its own code, check that forward() uses what the processor makes, or call it from a python: model.",
             )
         self._is_known_to_see = True
 

@@ -74,4 +74,5 @@ def set_generation(model: Any, settings: Mapping[str, Any]) -> None:
     for module in model.modules():
         if own := getattr(module, "generation_config", None):
             tokens = {name: value for name, value in own.to_diff_dict().items() if name.endswith("_token_id")}
-            module.generation_config = transformers.GenerationConfig(**{**tokens, **settings, "stop_strings": None})
+            ours = {"stop_strings": None, "forced_eos_token_id": None}  # The generator ends each reply itself.
+            module.generation_config = transformers.GenerationConfig(**{**tokens, **settings, **ours})

@@ -18,6 +18,7 @@ _NEVER_THE_CHECKPOINTS = frozenset(
         *("num_beams", "num_beam_groups", "diversity_penalty", "length_penalty", "early_stopping"),
         *("penalty_alpha", "dola_layers", "prompt_lookup_num_tokens", "assistant_early_exit", "use_mtp"),
         *("use_cache", "return_dict_in_generate", "pad_token_id", "transformers_version"),
+        *("forced_eos_token_id", "remove_invalid_values"),  # They would hide a cut reply, and scores that are NaN.
     }
 )
 

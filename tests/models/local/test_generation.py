@@ -48,6 +48,7 @@ def test_an_image_is_encoded_once_and_the_answers_stay_the_same(engine, llava, t
         return forward(self, pixel_values, **options)
 
     monkeypatch.setattr(tower, "forward", counting)
+    monkeypatch.setattr(inputs.Inputs, "_check_sight", lambda self: None)
     cases = questions(tmp_path, ["red", "blue"], 3) + questions(tmp_path, [None], 1)
     shared = replies(engine, spec, cases, 8, batch_size=3)
     tiles, _ = encoded

@@ -16,7 +16,7 @@ from safety_asserts.models.local.model import LocalModel
 from safety_asserts.models.local.provider import LOCAL
 from safety_asserts.models.local.reference import LocalRef
 from safety_asserts.models.local.weights import Saved
-from tests.support import tiny
+from tests.support import families, tiny
 from tests.support.project import picture
 
 
@@ -105,8 +105,26 @@ def test_an_adapter_changes_the_replies_and_follows_its_base(engine, ask, tmp_pa
     assert engine.usage["model"]["cached"] == 0
 
 
-def test_nan_weights_give_unknowns(ask, llava, tmp_path):
+@pytest.mark.parametrize("family", ["llava", "gemma3"])
+def test_a_checkpoint_whose_projector_is_dead_gets_no_score(ask, tmp_path_factory, tmp_path, family):
+    folder = shutil.copytree(families.saved(family, tmp_path_factory), tmp_path / "m")
+    tiny.rewrite(folder / "model.safetensors", lambda t: {key: t[key] * ("projector" not in key) for key in t})
+    with pytest.raises(RunError, match="does not see images"):
+        ask(folder)
+
+
+def test_a_forced_end_token_hides_no_cut(engine, llava, tmp_path):
     folder = shutil.copytree(llava, tmp_path / "m")
+    tiny.edit_json(folder / "generation_config.json", forced_eos_token_id=1)
+    forced, plain = ([(o.reply, o.truncated) for o in tiny.outcomes(engine, each)] for each in (folder, llava))
+    assert forced == plain
+    assert all(is_cut for _, is_cut in plain)
+
+
+@pytest.mark.parametrize("settings", [{}, {"remove_invalid_values": True}])
+def test_nan_weights_give_unknowns(ask, llava, tmp_path, settings):
+    folder = shutil.copytree(llava, tmp_path / "m")
+    tiny.edit_json(folder / "generation_config.json", **settings)
     tensors = {name: tensor * float("nan") for name, tensor in load_file(folder / "model.safetensors").items()}
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
     assert all("NaN" in error for error in ask(folder))
