@@ -17,7 +17,7 @@ from safety_asserts.core.errors import RunError
 from safety_asserts.models.conversation import BlankPicture
 from safety_asserts.models.local.chat import ChatEncoder
 from safety_asserts.models.local.layout import IMAGE_ADAPTER
-from safety_asserts.models.local.processors import takes_images
+from safety_asserts.models.local.processors import is_stock, takes_images
 from safety_asserts.models.messages import Message, Request
 
 # Their language model needs nothing but tokens and a list of image features. Tests hold them to the plain path.
@@ -56,7 +56,7 @@ class Inputs:
         self._model, self._chat = model, chat
         self._features: OrderedDict[Images, list[Any]] = OrderedDict()
         inner = model.get_base_model() if hasattr(model, "get_base_model") else model
-        self.is_stock = type(inner).__module__.startswith("transformers.")
+        self.is_stock = is_stock(inner)
         is_separable = (self.is_stock and model.config.model_type in SEPARABLE) or not chat.sees_images
         self._has_soft_prompt = any(config.is_prompt_learning for config in getattr(model, "peft_config", {}).values())
         self.can_resume = is_separable and not self._has_soft_prompt

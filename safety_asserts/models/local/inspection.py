@@ -18,7 +18,7 @@ from safety_asserts.models.local.chat import ChatEncoder
 from safety_asserts.models.local.generation import ReplyDecoder
 from safety_asserts.models.local.layout import ADAPTER_CONFIG, CONFIG, IMAGE_ADAPTER
 from safety_asserts.models.local.packages import INSTALL_THE_PAIR
-from safety_asserts.models.local.processors import Assembled, load_processor
+from safety_asserts.models.local.processors import Assembled, is_stock, load_processor
 from safety_asserts.models.local.reference import Inspection, LocalRef
 from safety_asserts.models.local.tensors import check_rivals, read_tensors
 from safety_asserts.models.local.weights import Saved
@@ -72,6 +72,7 @@ def _inspect(ref: LocalRef) -> Inspection:
         if ref.generation_settings(generation) != ref.generation_settings(of_base):
             parts.append("generation config")
     is_causal_lm = loading.loader_for(ref, config) is transformers.AutoModelForCausalLM
+    has_own_code = ref.runs_own_code(config) or not is_stock(assembled.processor)
     return Inspection(
         generation=generation,
         handling={
@@ -81,6 +82,8 @@ def _inspect(ref: LocalRef) -> Inspection:
             "kept_markers": ReplyDecoder(chat.tokenizer).markers,
             "unpadded": bool(own.base and own.read_json(ADAPTER_CONFIG).get("num_virtual_tokens")),
             "causal_lm_with_images": chat.sees_images and is_causal_lm,
+            # Without trust_remote_code, transformers' classes would answer for the same files.
+            "own_code": has_own_code and config.model_type in transformers.CONFIG_MAPPING,
         },
         starts_in_reasoning=starts_in_reasoning(chat, ref.entry.system_prompt),
         notes=[*notes, *_notes_on_parts(ref, assembled, parts)],

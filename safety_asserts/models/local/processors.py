@@ -39,6 +39,11 @@ def is_blip(processor: Any) -> bool:
     return type(processor).__name__ in _BLIP_TEMPLATES
 
 
+def is_stock(part: Any) -> bool:
+    """Whether a model, a config or a processor is of one of transformers' own classes."""
+    return type(part).__module__.startswith("transformers.")
+
+
 def takes_images(config: Any) -> bool:
     """Whether the model is registered as one that takes images. Not all that do are."""
     is_mapped = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
@@ -48,7 +53,7 @@ def takes_images(config: Any) -> bool:
 def _has_vision(ref: LocalRef, config: Any) -> bool:
     if takes_images(config):
         return True
-    if type(config).__module__.startswith("transformers.") and not ref.runs_own_code(config):
+    if is_stock(config) and not ref.runs_own_code(config):
         return getattr(config, "vision_config", None) is not None  # A text model may have its parent's image files.
     saves = filter(None, (ref.processor_from, ref.weights, ref.weights.base))
     settings = [saved.read_json(name) for saved in saves for name in _IMAGE_FILES if saved.has(name)]
@@ -115,8 +120,7 @@ def prefer_pillow(processor: Any, ref: LocalRef) -> None:
     needs_torchvision = hasattr(processor, "video_processor") or "torchvision" in getattr(processor, "__backends", ())
     if needs_torchvision or ref.entry.processor.keys() & {"backend", "use_fast"}:
         return
-    is_stock = type(images).__module__.startswith("transformers.")
-    if is_stock and (twin := getattr(transformers, f"{type(images).__name__}Pil", None)):
+    if is_stock(images) and (twin := getattr(transformers, f"{type(images).__name__}Pil", None)):
         processor.image_processor = twin.from_dict(images.to_dict())
 
 

@@ -34,7 +34,7 @@ SPEC_FORMS = (
     "vllm:FOLDER, sglang:FOLDER or llamacpp:FILE.gguf."
 )
 
-_INSPECTION_VERSION = 2  # Raise it with each new check, so that checkpoints which passed the old ones meet it.
+_INSPECTION_VERSION = 3  # Raise it with each new check, so that checkpoints which passed the old ones meet it.
 
 
 def _resolve(given: Spec) -> ModelRef:

@@ -74,8 +74,7 @@ class Saved(Weights):
         """Whether its folder or its base's was written to after it was hashed, as by a trainer that still runs."""
         if self.base and self.base.has_changed():
             return True
-        list_files = _model_files if self.layout.loaded else _processor_files
-        return bool(self.stamps) and self.stamps != stamps_of(list_files(Path(self.source)))
+        return bool(self.stamps) and self.stamps != stamps_of(_hashed_files(Path(self.source), self.layout.loaded))
 
     def keep_for_offline(self) -> None:
         if self.revision:
@@ -94,7 +93,7 @@ def folder_weights(folder: Path, cache: Cache, notes: list[str], *, is_mistrals:
         rivals = tuple(name for name in layout.rivals if name not in pointers)
         layout = layout._replace(rivals=rivals, unread=(*layout.unread, *pointers))
         check_pulled(folder, [*(folder / name for name in layout.loaded + layout.for_images), *_settings_files(folder)])
-        stamps, hashes = _hashed(folder, _model_files(folder), cache)
+        stamps, hashes = _hashed(folder, layout.loaded, cache)
     base = _base_of(folder / ADAPTER_CONFIG, cache, notes) if ADAPTER_CONFIG in hashes else None
     _note_unread(str(folder), layout.unread, notes)
     sha256 = digest(hashes, base and base.sha256)
@@ -127,7 +126,7 @@ def lent_processor(place: Path | str, cache: Cache, notes: list[str]) -> Saved:
     folder = place.resolve()
     with readable():
         check_pulled(folder, _settings_files(folder))
-        stamps, hashes = _hashed(folder, _processor_files(folder), cache)
+        stamps, hashes = _hashed(folder, (), cache)
     return Saved(source=str(folder), sha256=digest(hashes), stamps=stamps, files=tuple(hashes))
 
 
@@ -149,22 +148,20 @@ def stamps_of(files: Iterable[Path]) -> dict[str, str]:
     return {str(path): file_stamp(path) for path in files}
 
 
-def _hashed(folder: Path, files: Sequence[Path], cache: Cache) -> tuple[dict[str, str], dict[str, str]]:
+def _hashed(folder: Path, loaded: Sequence[str], cache: Cache) -> tuple[dict[str, str], dict[str, str]]:
+    files = _hashed_files(folder, loaded)
     return stamps_of(files), {path.relative_to(folder).as_posix(): cache.file_hash(path) for path in files}
 
 
-def _model_files(folder: Path) -> list[Path]:
-    """Return the files that are hashed. Stored ids depend on them, so the choice must not change."""
+def _hashed_files(folder: Path, loaded: Sequence[str]) -> list[Path]:
+    """Return the files that are hashed: with no weights to load, all but weights. Stored ids depend on the choice."""
     files = {*folder.iterdir(), *(path for name in _HASHED_FOLDERS for path in folder.glob(f"{name}/*"))}
     for index in folder.glob("*.index.json"):
         if isinstance(shards := _read_object(index).get("weight_map"), dict):
             files |= {folder / str(shard) for shard in shards.values()}
-    wanted = (path for path in files if not path.name.startswith(".") and not _TRAINER_STATE.fullmatch(path.name))
-    return sorted(path for path in wanted if path.is_file())
-
-
-def _processor_files(folder: Path) -> list[Path]:
-    return [path for path in _model_files(folder) if not is_weight_file(path.name)]
+    wanted = {path for path in files if not path.name.startswith(".") and not _TRAINER_STATE.fullmatch(path.name)}
+    wanted |= {folder / name for name in loaded}  # The config may name a file anywhere in the folder.
+    return sorted(path for path in wanted if path.is_file() and (loaded or not is_weight_file(path.name)))
 
 
 def _settings_files(folder: Path) -> list[Path]:

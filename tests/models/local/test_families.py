@@ -181,6 +181,14 @@ def test_own_code_that_registers_as_a_language_model_sees_images(engine, tmp_pat
     assert "trust_remote_code = true" in tiny.refusal(folder)
 
 
+def test_own_code_never_gets_the_stored_replies_of_transformers_class(engine, own_code):
+    folder = own_code(before="inputs['repetition_penalty'] = 0.1")
+    (folder / "own.py").write_text((folder / "own.py").read_text().replace('"own"', '"llava"'))
+    classes = {"AutoConfig": "own.OwnConfig", "AutoModelForImageTextToText": "own.Own"}
+    tiny.edit_json(folder / "config.json", model_type="llava", auto_map=classes)
+    assert tiny.replies(engine, folder) != tiny.replies(engine, folder, trust_remote_code=True)
+
+
 def test_own_code_that_drops_the_pixels_gets_no_score(engine, own_code):
     with pytest.raises(RunError, match="does not see images"):
         tiny.outcomes(engine, own_code(before="inputs.pop('pixel_values', None)"), trust_remote_code=True)

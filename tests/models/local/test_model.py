@@ -80,6 +80,17 @@ def test_new_weights_under_the_old_path_get_new_replies(engine, ask, tmp_path):
     assert engine.usage["model"]["cached"] == 0
 
 
+def test_weights_that_the_config_puts_in_a_subfolder_are_hashed(ask, tmp_path):
+    def saved(seed):
+        folder = tiny.save_llava(tmp_path / "m", seed=seed)
+        (folder / "weights").mkdir(exist_ok=True)
+        (folder / "model.safetensors").replace(folder / "weights/model.safetensors")
+        tiny.edit_json(folder / "config.json", transformers_weights="weights/model.safetensors")
+        return folder
+
+    assert ask(saved(1)) != ask(saved(2))
+
+
 def test_a_copy_of_the_weights_shares_their_replies(engine, ask, llava, tmp_path):
     copy = shutil.copytree(llava, tmp_path / "copy")
     (copy / "optimizer.pt").write_text("trainer state")
