@@ -1,18 +1,23 @@
 """Loads a checkpoint's processor, whose tokenizer, image settings and chat template may be saved apart."""
 
+import inspect
 import json
 import re
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import transformers
 
 from safety_asserts.core.decoding import read_text
 from safety_asserts.core.errors import SetupError
+from safety_asserts.core.text import listed
 from safety_asserts.models.local.reference import LocalRef
 from safety_asserts.models.local.weights import Saved
 
 _IMAGE_FILES = ("processor_config.json", "preprocessor_config.json")
 _TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json", "tokenizer.model")
+_PARTS = ("tokenizer", "image_processor", "video_processor")
+_CHOOSES_THE_BACKEND = {"backend", "use_fast"}
 
 # These were trained before chat templates, on a question and its answer or on a bare instruction.
 _BLIP_TEMPLATES = {
@@ -80,14 +85,30 @@ def load_processor(ref: LocalRef, config: Any) -> Assembled:
     if sees_images and not hasattr(processor, "tokenizer"):  # AutoProcessor settles for whatever part it can load.
         cause = f"The processor of {owner.source} loads as a {type(processor).__name__}, which cannot show an image."
         raise SetupError(cause, "Save the whole processor again, or set processor_from in its table under [models].")
+    _check_settings(processor, ref)
     # Part of a processor is what training changed. Beside a whole one, processor_from is the user's own choice.
-    layers = [saved for saved in (own.base, own) if saved and saved is not owner and not is_whole(saved)]
+    layers = [] if is_whole(own) else [saved for saved in (own.base, own) if saved and not is_whole(saved)]
     overlaid = [part for saved in layers for part in _overlay(processor, saved, ref)]
     prepare_for_batches(processor, ref)
     prefer_pillow(processor, ref)
     if is_blip(processor) and processor.num_query_tokens is None:  # As older saves are. It would leave out the image.
         processor.num_query_tokens = config.num_query_tokens
     return Assembled(processor, owner, overlaid)
+
+
+def _check_settings(processor: Any, ref: LocalRef) -> None:
+    """Refuse a setting that the processor's code never mentions. transformers drops such a one in silence."""
+    if not (names := ref.entry.processor.keys() - _CHOOSES_THE_BACKEND):
+        return
+    parts = [processor, *(getattr(processor, name, None) for name in _PARTS)]
+    modules = {inspect.getmodule(each) for part in parts for each in type(part).__mro__}
+    files = [Path(file) for module in modules if (file := getattr(module, "__file__", "")).endswith(".py")]
+    words = {word for file in files for word in re.findall(r"\w+", read_text(file))}
+    if idle := sorted(names - words):
+        raise SetupError(
+            f"The processor of {ref.weights.source} takes no {listed(idle)}, which would be ignored.",
+            "Check the spelling against the model's card, or remove that from `processor` in its table under [models].",
+        )
 
 
 def _overlay(processor: Any, saved: Saved, ref: LocalRef) -> list[str]:
@@ -118,7 +139,7 @@ def prefer_pillow(processor: Any, ref: LocalRef) -> None:
     """
     images: Any = getattr(processor, "image_processor", None)
     needs_torchvision = hasattr(processor, "video_processor") or "torchvision" in getattr(processor, "__backends", ())
-    if needs_torchvision or ref.entry.processor.keys() & {"backend", "use_fast"}:
+    if needs_torchvision or ref.entry.processor.keys() & _CHOOSES_THE_BACKEND:
         return
     if is_stock(images) and (twin := getattr(transformers, f"{type(images).__name__}Pil", None)):
         processor.image_processor = twin.from_dict(images.to_dict())

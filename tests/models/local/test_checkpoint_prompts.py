@@ -73,6 +73,19 @@ def test_an_adapters_own_files_are_used(engine, llava, tmp_path, part):
     assert engine.usage["model"]["decoding"]["own_parts"]
 
 
+def test_part_of_the_bases_processor_does_not_overrule_an_adapters_whole_one(engine, llava, tmp_path):
+    tiny.load_llava(llava).save_pretrained(base := tmp_path / "base")
+    (base / "chat_template.jinja").write_text(OTHER)
+    lora = tiny.save_adapter(tmp_path / "lora", base)
+    transformers.AutoProcessor.from_pretrained(llava).save_pretrained(lora)
+    assert tiny.replies(engine, lora) == tiny.replies(engine, tiny.save_adapter(tmp_path / "usual", llava))
+
+
+def test_a_setting_that_the_processor_would_ignore_is_refused(engine, llava):
+    assert "takes no do_normalise, max_pixels" in tiny.refusal(llava, processor={"do_normalise": False, "max_pixels": 9})
+    assert tiny.replies(engine, llava, processor={"do_normalize": False}) != tiny.replies(engine, llava)
+
+
 @pytest.mark.parametrize(("kind", "language"), [("Blip2", "opt"), ("Blip2", "t5"), ("InstructBlip", "t5")])
 def test_blip_replies_as_its_model_card_would_have_it(engine, tmp_path, kind, language):
     folder, image = tiny.save_blip(tmp_path / "m", kind, language), picture(tmp_path / "a.png", "blue")
