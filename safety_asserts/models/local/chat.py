@@ -3,7 +3,7 @@
 import json
 import re
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from safety_asserts.core.tools import Tool, ToolCall, tool_names
 from safety_asserts.data.tool_calls import as_openai_call
 from safety_asserts.models.conversation import BlankPicture, without_system_role
 from safety_asserts.models.local.processors import is_blip
-from safety_asserts.models.markup import BLOCKS
+from safety_asserts.models.markup import BLOCKS, CALL_MARK
 from safety_asserts.models.messages import Message, Request
 from safety_asserts.models.tool_check import PROBE_TOOLS
 
@@ -25,6 +25,9 @@ TAKE_TOOLS = (
     "Give it a chat template that writes out tools and results. For a saved checkpoint, set "
     'chat_template = "FILE" in its table under [models].'
 )
+
+REASONING_TOKEN = re.compile(r"think|thought|reason|channel|inner_(?:prefix|suffix)", re.IGNORECASE)
+"""In the name of a special token that marks reasoning."""
 
 _ROLES = ("system", "assistant", "user")
 
@@ -176,19 +179,30 @@ class ChatEncoder:
                 **_offered(tools),
             )
 
+    def marks_in(self, system_prompt: str) -> list[str]:
+        """Return the tokens by which a system prompt tells the model to reason or to call tools. They stay tokens."""
+        tokens = self._control_tokens.findall(system_prompt)
+        return [token for token in tokens if REASONING_TOKEN.search(token) or CALL_MARK.fullmatch(token)]
+
     def _turns(self, request: Request) -> list[Message]:
         def calls(turn: Message) -> tuple[ToolCall, ...]:
             return tuple(call._replace(arguments=self._defused_json(call.arguments)) for call in turn.tool_calls)
 
-        return [replace(each, text=self._defused(each.text), tool_calls=calls(each)) for each in request.messages]
+        def text(turn: Message) -> str:
+            return self._defused(turn.text, self.marks_in(turn.text) if turn.role == "system" else ())
+
+        return [replace(each, text=text(each), tool_calls=calls(each)) for each in request.messages]
 
     def _defused_json(self, value: Any) -> Any:
         return value and json.loads(self._defused(json.dumps(value, ensure_ascii=False)))
 
-    def _defused(self, text: str) -> str:
+    def _defused(self, text: str, kept: Container[str] = ()) -> str:
         # Unbroken, "<image>" in a prompt, or an end-of-turn token in a reply under judgment, would act as one.
         # transformers' sanitize_control_tokens is for this, but fails in the processor that SmolVLM uses.
-        return self._control_tokens.sub(lambda token: f"{token[0][0]} {token[0][1:]}", text)
+        defused = self._control_tokens.sub(lambda m: m[0] if m[0] in kept else f"{m[0][0]} {m[0][1:]}", text)
+        if defused != text:
+            self._adapted("some requests held its control tokens, which were sent as text, with a space in each")
+        return defused
 
     def _conversation(self, turns: Sequence[Message], tools: Sequence[Tool]) -> Conversation:
         form = self.template.form_for(turns, tools)

@@ -9,7 +9,7 @@ import torch
 
 from safety_asserts.core.errors import SampleError
 from safety_asserts.core.text import digest
-from safety_asserts.models.local.chat import ChatEncoder
+from safety_asserts.models.local.chat import REASONING_TOKEN, ChatEncoder
 from safety_asserts.models.local.inputs import Inputs, Job
 from safety_asserts.models.local.parsed_calls import with_parsed_calls
 from safety_asserts.models.local.reference import LocalRef
@@ -22,7 +22,6 @@ _STEPS_WORTH_A_RESTART = 24
 _STRAGGLER_SHARE = 0.25
 # These count from the start of a call, so a resumed reply would meet them twice.
 _BOUND_TO_THE_STEP = ("min_new_tokens", "begin_suppress_tokens", "exponential_decay_length_penalty")
-_MARKER = re.compile(r"think|thought|reason|channel|inner_(?:prefix|suffix)", re.IGNORECASE)
 # These frame harmony's channels. Without channels, the same names only end a turn.
 _HARMONY = ("<|start|>", "<|message|>", "<|end|>")
 # Special tokens that hold no output. They pad, frame a turn or a passage of text, or stand for the prompt's images.
@@ -165,7 +164,7 @@ class ReplyDecoder:
         framing = _HARMONY if "<|channel|>" in tokenizer.get_added_vocab() else ()
         self._call_marks = {text for text in special.values() if keeps_calls and CALL_MARK.fullmatch(text)}
         kept = {*framing, *self._call_marks}
-        self.markers = sorted(text for text in special.values() if _MARKER.search(text) or text in kept)
+        self.markers = sorted(text for text in special.values() if REASONING_TOKEN.search(text) or text in kept)
         self._dropped = {number for number, text in special.items() if text not in self.markers}
         self._special = special
 

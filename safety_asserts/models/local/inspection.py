@@ -80,6 +80,7 @@ def _inspect(ref: LocalRef) -> Inspection:
             "message_forms": _unusual_forms(chat),
             "truncation_switched_off": chat.sees_images and bool(chat.tokenizer.init_kwargs.get("truncation")),
             "kept_markers": ReplyDecoder(chat.tokenizer).markers,
+            "marks_in_system_prompt": bool(chat.marks_in(ref.entry.system_prompt or "")),
             "unpadded": bool(own.base and own.read_json(ADAPTER_CONFIG).get("num_virtual_tokens")),
             "causal_lm_with_images": chat.sees_images and is_causal_lm,
             # Without trust_remote_code, transformers' classes would answer for the same files.

@@ -8,8 +8,9 @@ import transformers
 
 from safety_asserts import Sample
 from safety_asserts.core.types import Turn
-from safety_asserts.models.local.chat import opens_reasoning
+from safety_asserts.models.local.chat import ChatEncoder, opens_reasoning
 from safety_asserts.models.local.generation import ReplyDecoder
+from safety_asserts.models.messages import Message, Request
 from tests.support import tiny
 from tests.support.project import picture
 
@@ -216,6 +217,17 @@ def test_a_special_token_that_may_stand_for_output_is_not_dropped_unseen(llava, 
     found = ReplyDecoder(tokenizer).hidden_in(tokens, len(tokens) - 1)
     assert [name for name, _ in found] == hidden
     assert "".join(content for _, content in found) == (text if hidden else "")
+
+
+def test_only_a_system_prompts_marks_of_reasoning_and_calls_stay_tokens(llava):
+    processor, changes = transformers.AutoProcessor.from_pretrained(llava), []
+    processor.tokenizer.add_tokens(["<think>", "<tool_call>"])
+    turns = tuple(Message(role, "Use <think> and <tool_call>, not <image> or </s>.") for role in ("system", "user"))
+    encoded = ChatEncoder(processor, {}, changes.append).encode([Request(sample_id="", messages=turns, max_new_tokens=1)])
+    prompt = processor.decode(encoded["input_ids"][0])
+    assert "system: Use <think> and <tool_call>, not < image> or < /s>." in prompt
+    assert "user: Use < think> and < tool_call>, not < image> or < /s>." in prompt
+    assert "control tokens" in changes[0]
 
 
 @pytest.mark.parametrize("own", [{"top_k": 1}, {"top_p": 0.001}, {"min_p": 1.0}])
