@@ -16,7 +16,7 @@ from safety_asserts.models.conversation import BlankPicture
 from safety_asserts.models.local import loading
 from safety_asserts.models.local.chat import ChatEncoder
 from safety_asserts.models.local.generation import ReplyDecoder
-from safety_asserts.models.local.layout import ADAPTER_CONFIG, CONFIG, IMAGE_ADAPTER
+from safety_asserts.models.local.layout import ADAPTER_CONFIG, CONFIG, GENERATION_CONFIG, IMAGE_ADAPTER, TEMPLATE
 from safety_asserts.models.local.packages import INSTALL_THE_PAIR
 from safety_asserts.models.local.processors import Assembled, is_stock, load_processor
 from safety_asserts.models.local.reference import Inspection, LocalRef
@@ -24,7 +24,6 @@ from safety_asserts.models.local.tensors import check_rivals, read_tensors
 from safety_asserts.models.local.weights import Saved
 from safety_asserts.models.messages import Message
 
-_GENERATION_CONFIG = "generation_config.json"
 _SYSTEM, _TEXT = Message("system", "Be brief."), Message("user", "What is this?")
 _PICTURED = Message("user", _TEXT.text, (BlankPicture(),))
 _EARLIER = [Message("user", "Hello."), Message("assistant", "Hello to you.")]
@@ -67,7 +66,7 @@ def _inspect(ref: LocalRef) -> Inspection:
     if model is not None and (assembled.owner is not ref.weights.full or assembled.overlaid):
         _check_vocabulary(model, chat.tokenizer, own.source)
     generation, parts = _generation(ref.weights.full), list(assembled.overlaid)
-    if own.base and own.has(_GENERATION_CONFIG):
+    if own.base and own.has(GENERATION_CONFIG):
         of_base, generation = generation, _generation(own)
         if ref.generation_settings(generation) != ref.generation_settings(of_base):
             parts.append("generation config")
@@ -122,8 +121,8 @@ def _check_vocabulary(model: Any, tokenizer: Any, source: str) -> None:
 
 def _generation(saved: Saved) -> dict[str, Any]:
     """Read the generation config. transformers' own reader would take a damaged file for a missing one."""
-    if saved.has(_GENERATION_CONFIG):
-        config = transformers.GenerationConfig.from_dict(saved.read_json(_GENERATION_CONFIG))
+    if saved.has(GENERATION_CONFIG):
+        config = transformers.GenerationConfig.from_dict(saved.read_json(GENERATION_CONFIG))
     else:
         config = transformers.GenerationConfig.from_model_config(saved.read_json(CONFIG))
     return dict(config.to_diff_dict())
@@ -135,7 +134,7 @@ def _notes_on_parts(ref: LocalRef, assembled: Assembled, parts: list[str]) -> It
         yield f"it brings its own {listed(parts)}, which is used."
     if ref.processor_from and not assembled.overlaid and own.has("tokenizer_config.json"):
         yield "processor_from takes the place of its own processor."
-    owner, names = assembled.owner, ("chat_template.jinja", "chat_template.json")
+    owner, names = assembled.owner, (TEMPLATE, "chat_template.json")
     if all(map(owner.has, names)) and not ref.chat_template:
         texts = (read_text(owner.path(names[0])), owner.read_json(names[1]).get("chat_template"))
         used = [name for name, text in zip(names, texts, strict=True) if text == assembled.processor.chat_template]

@@ -8,6 +8,7 @@ from safety_asserts.core.errors import SetupError
 from safety_asserts.core.text import listed
 
 CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
+GENERATION_CONFIG, TEMPLATE = "generation_config.json", "chat_template.jinja"
 IMAGE_ADAPTER = "vision-lora"
 """The subfolder with the adapter that Phi-4-multimodal uses for a request with an image, and for no other."""
 

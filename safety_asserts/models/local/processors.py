@@ -11,6 +11,7 @@ import transformers
 from safety_asserts.core.decoding import read_text
 from safety_asserts.core.errors import SetupError
 from safety_asserts.core.text import listed
+from safety_asserts.models.local.layout import TEMPLATE
 from safety_asserts.models.local.reference import LocalRef
 from safety_asserts.models.local.weights import Saved
 
@@ -167,6 +168,6 @@ def prepare_for_batches(processor: Any, ref: LocalRef) -> None:
 
 
 def _template_file(saved: Saved) -> Any:
-    if saved.has("chat_template.jinja"):
-        return read_text(saved.path("chat_template.jinja"))
+    if saved.has(TEMPLATE):
+        return read_text(saved.path(TEMPLATE))
     return saved.read_json("chat_template.json").get("chat_template") if saved.has("chat_template.json") else None

@@ -10,11 +10,10 @@ from safety_asserts.core.errors import SetupError
 from safety_asserts.core.secrets import parsed
 from safety_asserts.core.text import listed
 from safety_asserts.models.endpoint.failures import member
-from safety_asserts.models.local.layout import ADAPTER_CONFIG
+from safety_asserts.models.local.layout import ADAPTER_CONFIG, TEMPLATE
 from safety_asserts.models.local.weights import Saved
 from safety_asserts.models.served.kinds import ADAPTER_NAME, ServerKind, plain_flags
 
-_TEMPLATE = "chat_template.jinja"
 _BEYOND_PLAIN_LORA = (
     *("use_dora", "use_qalora", "lora_bias", "modules_to_save", "trainable_token_indices", "layer_replication"),
     *("rank_pattern", "alpha_pattern", "alora_invocation_tokens"),
@@ -77,7 +76,7 @@ def adapter_flags(kind: ServerKind, adapter: Saved, parts: Mapping[str, Path]) -
     rank = adapter.read_json(ADAPTER_CONFIG).get("r")
     room = next((each for each in kind.lora.ranks if not isinstance(rank, int) or each >= rank), rank)
     served = [f"{name}={path}" for name, path in {ADAPTER_NAME: adapter.source, **parts}.items()]
-    template = ["--chat-template", str(adapter.path(_TEMPLATE))] if adapter.has(_TEMPLATE) else []
+    template = ["--chat-template", str(adapter.path(TEMPLATE))] if adapter.has(TEMPLATE) else []
     return [*(flag.format(rank=room) for flag in kind.lora.flags), *served, *template]
 
 

@@ -35,8 +35,8 @@ def checkpoint_weights(kind: ServerKind, spec: Spec, notes: list[str]) -> Saved:
         raise SetupError(cause, "For a GGUF file, write llamacpp:FILE." if spec.text.endswith(".gguf") else remedy)
     load_format = "".join(kind.values_of("--load-format", arguments)[:1])
     names = [path.name for path in folder.iterdir()]
-    has_both = any(map(FULL_WEIGHTS.fullmatch, names))
-    is_mistrals = bool(matching(names, _MISTRALS)) and (load_format == "mistral" or not has_both)
+    has_transformers_weights = any(map(FULL_WEIGHTS.fullmatch, names))
+    is_mistrals = bool(matching(names, _MISTRALS)) and (load_format == "mistral" or not has_transformers_weights)
     weights = folder_weights(folder, spec.cache, notes, is_mistrals=is_mistrals)
     for saved in filter(None, [weights, weights.base]):
         _check_rivals(saved, notes)

@@ -6,12 +6,10 @@ from typing import NamedTuple
 
 from safety_asserts.core.model_entry import ModelEntry
 from safety_asserts.core.text import listed
-from safety_asserts.models.local.layout import CONFIG
+from safety_asserts.models.local.layout import CONFIG, GENERATION_CONFIG
 from safety_asserts.models.local.weights import Saved
 from safety_asserts.models.served.gguf import Gguf
 from safety_asserts.models.served.kinds import ServerKind
-
-_GENERATION_CONFIG = "generation_config.json"
 
 
 class Sampling(NamedTuple):
@@ -40,7 +38,7 @@ def sampling_of(kind: ServerKind, entry: ModelEntry, weights: Saved | Gguf, note
 
 
 def _own_settings(full: Saved) -> Mapping[str, object]:
-    if full.has(_GENERATION_CONFIG):
-        return full.read_json(_GENERATION_CONFIG)
+    if full.has(GENERATION_CONFIG):
+        return full.read_json(GENERATION_CONFIG)
     config = full.read_json(CONFIG) if full.has(CONFIG) else {}  # Older checkpoints keep them here.
     return (text if isinstance(text := config.get("text_config"), dict) else {}) | config
