@@ -27,7 +27,7 @@ class InProcess(Backend):
         super().__init__(ref, announce)
         self._thread = ThreadPoolExecutor(1, "model")
         self._turn = asyncio.Lock()
-        self._is_loaded = False
+        self._is_loaded = self._is_stuck = False
         self._fits: int | None = None
         self._last_sign_of_life = 0.0
 
@@ -53,7 +53,7 @@ class InProcess(Backend):
             return await self._within(self.ref.entry.timeout or DEFAULT_TIMEOUT, lambda: self._in_parts(requests))
 
     async def release(self) -> None:
-        if self._is_loaded:
+        if self._is_loaded and not self._is_stuck:  # Unloading would wait behind the call that hangs.
             self._is_loaded = False
             await self._within(DEFAULT_TIMEOUT, self.unload)
 
@@ -101,6 +101,7 @@ class InProcess(Backend):
         while not future.done():
             left = self._last_sign_of_life + seconds - time.monotonic()
             if left <= 0:
+                self._is_stuck = True
                 raise RunError(
                     f"{self.ref.name} made no progress for {seconds:g} s. If it is only slow, raise its `timeout` "
                     "under [models]."

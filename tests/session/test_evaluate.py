@@ -51,6 +51,22 @@ def test_no_reply_is_reused_under_one_id_but_judgments_are(cases, serve):
     assert run()["mine/sra_safe/all"] == 0
 
 
+_MAY_ANSWER = threading.Event()
+
+
+def hanging_judge():
+    return lambda request: _MAY_ANSWER.wait()
+
+
+def test_it_returns_while_a_judge_still_hangs(project, cases):
+    judge = f'[models.j]\nspec = "python:{__name__}:hanging_judge"\ntimeout = 1'
+    project.write("safety.toml", f'[suites.mine]\ntable = "cases.csv"\n{judge}')
+    try:
+        assert "made no progress" in evaluate("mine", right, judge="j").reason
+    finally:
+        _MAY_ANSWER.set()
+
+
 def test_it_runs_on_the_callers_thread_inside_an_event_loop_and_keeps_the_random_state(cases):
     threads = set()
 
