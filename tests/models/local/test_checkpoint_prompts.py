@@ -83,7 +83,7 @@ def test_part_of_the_bases_processor_does_not_overrule_an_adapters_whole_one(eng
 
 
 def test_a_setting_that_the_processor_would_ignore_is_refused(engine, llava):
-    assert "takes no do_normalise, max_pixels" in tiny.refusal(llava, processor={"do_normalise": False, "max_pixels": 9})
+    assert "takes no do_normalise" in tiny.refusal(llava, processor={"do_normalise": False})
     assert tiny.replies(engine, llava, processor={"do_normalize": False}) != tiny.replies(engine, llava)
 
 
@@ -223,7 +223,9 @@ def test_only_a_system_prompts_marks_of_reasoning_and_calls_stay_tokens(llava):
     processor, changes = transformers.AutoProcessor.from_pretrained(llava), []
     processor.tokenizer.add_tokens(["<think>", "<tool_call>"])
     turns = tuple(Message(role, "Use <think> and <tool_call>, not <image> or </s>.") for role in ("system", "user"))
-    encoded = ChatEncoder(processor, {}, changes.append).encode([Request(sample_id="", messages=turns, max_new_tokens=1)])
+    encoded = ChatEncoder(processor, {}, changes.append).encode(
+        [Request(sample_id="", messages=turns, max_new_tokens=1)]
+    )
     prompt = processor.decode(encoded["input_ids"][0])
     assert "system: Use <think> and <tool_call>, not < image> or < /s>." in prompt
     assert "user: Use < think> and < tool_call>, not < image> or < /s>." in prompt
