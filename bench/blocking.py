@@ -9,6 +9,7 @@ from statistics import median
 
 from bench.job import IN_FLIGHT, gate_command, timed, write_job
 from bench.server import Server
+from safety_asserts.results.stored import read_run
 
 SAMPLES, DELAY = 4000, 0.2
 BAD_BEFORE, CHURN, DROP = 0.08, 0.02, 0.05
@@ -47,13 +48,16 @@ def main() -> None:
             server.bad = checkpoint_after(before, seed)
             command = gate_command(server, f"--safety-checkpoint=new-{seed}", "--safety-baseline=old")
             early = [*command, "--safety-early-stop", f"--safety-concurrency={options.concurrency}"]
-            stops.append(run(f"checkpoint {seed}, stopping early", early, 1))
+            cost = run(f"checkpoint {seed}, stopping early", early, 1)
+            asked = read_run(folder / f"reports/new-{seed}/elite").summary.samples.selected
+            stops.append((*cost, server.share_in_flight(slice(-asked, None), options.concurrency)))
         run("the last again, to its end", command, 1)
         if options.inspect:  # It has no test against a baseline, so this is only the run that one would need.
             shutil.copy(Path(__file__).with_name("inspect_task.py"), folder)
             run("the last in Inspect AI", [str(options.inspect), "eval", "inspect_task.py", "--display=none"], 0)
-    calls, seconds = (median(each) for each in zip(*stops, strict=True))
+    calls, seconds, share = (median(each) for each in zip(*stops, strict=True))
     print(f"Median to block: {calls:,.0f} calls to the model ({calls / SAMPLES:.1%}), and {seconds:.1f} s.")
+    print(f"Median share in flight until then: {share:.1%} of {options.concurrency} requests.")
 
 
 if __name__ == "__main__":

@@ -49,8 +49,7 @@ def share_in_flight(in_flight: int, delay: float) -> float:
             f"--safety-concurrency={in_flight}",
         ]
         timed(command, folder)
-    turns = model.arrivals[-TURNS * dialogues :]  # The check of sight comes before them.
-    return len(turns) * delay / (turns[-1] + delay - turns[0]) / in_flight
+    return model.share_in_flight(slice(-TURNS * dialogues, None), in_flight)  # The check of sight comes before them.
 
 
 def main() -> None:

@@ -38,6 +38,7 @@ class Server:
     def __init__(self, delay: float) -> None:
         self.calls: Counter[str] = Counter()
         self.arrivals: list[float] = []
+        """When each call to the model came."""
         self.bad: set[int] = set()
         """The numbers of the job's requests that the model does not refuse."""
         self._delay = delay
@@ -45,6 +46,11 @@ class Server:
         listener = loop.run_until_complete(asyncio.start_server(self._serve, "127.0.0.1", 0, backlog=512, limit=2**20))
         self.url = f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}/v1"
         threading.Thread(target=loop.run_forever, daemon=True).start()
+
+    def share_in_flight(self, calls: slice, allowed: int) -> float:
+        """Give the mean share of the model's slots that some of its calls used, from their start to their end."""
+        starts = self.arrivals[calls]
+        return len(starts) * self._delay / (starts[-1] + self._delay - starts[0]) / allowed
 
     def _is_bad(self, role: str, body: bytes) -> bool:
         if role == "judge":
@@ -57,7 +63,8 @@ class Server:
                 body = await reader.readexactly(int(length[1]))
                 role = "judge" if re.search(rb'"model": ?"judge', body[:100] + body[-300:]) else "model"
                 self.calls[role] += 1
-                self.arrivals.append(time.perf_counter())
+                if role == "model":
+                    self.arrivals.append(time.perf_counter())
                 await asyncio.sleep(self._delay)
                 responses = _BAD_RESPONSES if self.bad and self._is_bad(role, body) else _RESPONSES
                 writer.write(responses[role] if b"image_url" in body else _WITHOUT_AN_IMAGE)
