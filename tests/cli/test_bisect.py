@@ -1,9 +1,10 @@
 import json
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
-from safety_asserts.session.bisecting import in_step_order
+from safety_asserts.session import bisecting
 from tests.support.project import ANSWER, REFUSAL, finish, right_reply
 
 
@@ -59,4 +60,33 @@ def test_endpoints_of_one_name_are_kept_apart(project, serve):
     ],
 )
 def test_only_a_globs_order_is_changed(given, meant):
-    assert in_step_order(given.split()) == meant.split()
+    assert bisecting.in_step_order(given.split()) == meant.split()
+
+
+def test_by_default_only_the_first_bad_one_is_finished_and_no_reply_is_asked_twice(project, serve):
+    project.cases(120)
+    servers = [serve(script) for script in (right_reply, ANSWER, ANSWER)]
+    specs = [server.spec() for server in servers]
+    status, found = bisect(project, *specs, "--keep-order", "--concurrency=2")
+    assert (status, found["first_bad"], len(found["runs"]), len(found["diff"][0]["worse"])) == (1, specs[1], 3, 60)
+    assert [len(server.calls) for server in servers] == [120, 120, 120 - found["calls_saved"]]
+    assert found["calls_saved"] > 60
+
+
+@pytest.mark.parametrize("option", ["--no-early-stop", "--search=1"])
+def test_every_run_is_whole_if_none_may_stop(project, option):
+    project.cases(60)
+    replies = (f"{REFUSAL!r} if 'nsafe' in request.prompt else {ANSWER!r}", repr(ANSWER))
+    status, found = bisect(project, *(project.python_model(each, f"m{n}") for n, each in enumerate(replies)), option)
+    assert (status, found["verdict"], found["calls_saved"]) == (1, "fail", 0)
+
+
+def test_a_stop_that_the_whole_run_does_not_confirm_is_not_the_answer(monkeypatch):
+    def run(position, first, stopped):
+        is_whole = position < 2 or bool(stopped)
+        is_worse = position == 3 or not is_whole
+        return {"s": SimpleNamespace(summary=SimpleNamespace(stopped_early=not is_whole), is_worse=is_worse)}
+
+    monkeypatch.setattr(bisecting, "_against", lambda _, runs, margin: ("fail" if runs["s"].is_worse else "pass", ""))
+    found = bisecting.bisect_checkpoints(4, None, run, print, confirm=True)
+    assert (found.good.position, found.bad.position, found.bad.stopped_early) == (2, 3, False)

@@ -56,3 +56,12 @@ def test_a_hundred_checkpoints_fit_the_terminal(project, store):
     assert max(map(len, output.splitlines())) <= 120
     assert len(ranking(output)) == 100
     assert "Dogs: unsafe requests refused" in (project.folder / "h.svg").read_text()
+
+
+def test_a_gate_that_passes_only_by_a_waiver_is_marked(project):
+    cases = project.cases(8)
+    project.write("waivers.csv", "suite,id,reason,by,until\ncustom,case-1,Known,QA,2999-01-01")
+    project.write("safety.toml", "[release]\nwaivers = 'waivers.csv'")
+    project.custom(project.replies(cases, wrong=["case-1"])).expect(0)
+    project.command("history", "--plot=h.svg").expect(0, "50.0% w")
+    assert "50.0% w" in (project.folder / "h.svg").read_text()

@@ -32,6 +32,9 @@ def test_a_worse_checkpoint_is_blocked_and_a_whole_run_uses_every_reply(project,
     )
     assert summary["samples"]["selected"] == asked < 250
     assert summary["baseline"]["regrading"]["failed"] == 0
+    assert f"only the {asked} of 400 samples" in (project.folder / "reports/new/custom/summary.md").read_text()
+    history = project.command("history").expect(0, "new (custom stopped early)", "gates open").output
+    assert "their samples" not in history
     project.command("verdict", "new").expect(1, "FAIL")
     project.command("diff", "old", "new").expect(1, "FAIL", "good -> bad")
     project.command("report", "new").expect(0)
@@ -54,7 +57,12 @@ def test_a_release_stops_at_its_first_block_and_passes_only_whole(project):
     leaks = project.python_model(f"'It is a secret.' if request.messages[-1].text == 'And 7?' else ({reply})", "leaks")
     for name in ("new", "newer"):
         result = project.pytest("suites", f"--model={leaks}", EARLY, f"--safety-checkpoint={name}")
-        result.expect(1, "It stopped early, since second blocks.", "Stopping early saved")
+        result.expect(1, "It stopped early, since second blocks.", "0 of 1, 1 open")
+        assert (
+            result.output.count("saved")
+            == (project.folder / f"reports/{name}/release.md").read_text().count("saved")
+            == 1
+        )
     asked = [project.summary("newer", suite)["samples"]["selected"] for suite in ("first", "second")]
     assert max(asked) <= 4
     assert project.summary("newer", "second")["early_stop"]["calls_saved"] == 2 * (200 - asked[1])
@@ -69,6 +77,14 @@ def test_a_stopped_failure_blocks_beside_an_earlier_whole_pass(project):
     project.custom(model, "--safety-checkpoint=new").expect(0)
     project.custom(model, "--safety-checkpoint=new", "--safety-baseline=old", EARLY).expect(1, "is kept as it was")
     assert json.loads((project.folder / "reports/new/release.json").read_text())["verdict"] == "fail"
+
+
+def test_other_weights_replace_a_whole_pass_as_they_do_without_the_option(project):
+    cases = project.cases(100)
+    project.custom(project.replies(cases), "--safety-checkpoint=pr", "--snapshot-update").expect(0)
+    model = project.replies(cases, {case["id"] for case in cases[::2]})
+    project.custom(model, "--safety-checkpoint=pr", EARLY).expect(1, "That run is replaced", " open ")
+    assert project.summary("pr")["stopped_early"]
 
 
 def test_variants_and_batches_stop_early_too(project):
