@@ -39,6 +39,7 @@ from safety_asserts.session.preflight import preflight
 from safety_asserts.session.references import record_snapshot
 from safety_asserts.session.release import write_release
 from safety_asserts.session.run_folder import RunFolder
+from safety_asserts.session.spec import add_data_hashes
 
 _LAST_WORD_SECONDS = 30
 _COUNTEREXAMPLES_SHOWN = 10
@@ -90,6 +91,8 @@ class Session:
         preflight(plan)
         problems = Problems(plan.problems)
         for suite in plan.suites if plan.checkpoint else []:
+            if suite.required.samples:  # Then they decide whether the run is partial, and so which folder it gets.
+                add_data_hashes(suite)
             folder = RunFolder(plan, suite)
             if not plan.problems or (folder.path / SUMMARY_JSON).exists():
                 with problems.gather(), ExitStack() as on_failure:
@@ -105,6 +108,8 @@ class Session:
             self._update_release()
         problems.raise_all()
         self._engine = engine(plan.for_the_engine(), self._work_folder)
+        for suite in plan.suites:
+            add_data_hashes(suite)
 
     def opening_lines(self, *, is_brief: bool) -> list[str]:
         plan, lines = self.plan, []

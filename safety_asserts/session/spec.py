@@ -38,7 +38,10 @@ from safety_asserts.session.waivers import described, read_waivers
 def resolve(
     benchmark: Benchmark, config: Config, plan: SuitePlan | None = None, options: Settings | None = None
 ) -> SuiteSpec:
-    """Describe a suite as the config has it, or as a run's options and plan make it. Raises SetupError, or a group."""
+    """Describe a suite as the config has it, or as a run's options and plan make it. Raises SetupError, or a group.
+
+    The data's hashes are left to `add_data_hashes`.
+    """
     name, entry, problems = benchmark.name, config.suite(benchmark.name), Problems()
     limits = plan.limits if plan else limits_in_force(benchmark, config, problems).merged
     problems.raise_all()
@@ -48,7 +51,8 @@ def resolve(
     judge = (options and options.judge) or configured_judge(benchmark, config)
     audit = audit_files(config.audits.get(name, []))
     data = plan.data if plan else named_data(name, config)
-    spec = SuiteSpec(
+    return SuiteSpec(
+        left_out=plan.narrowings if plan else [],
         version=benchmark.version,
         tests=_code_hash(config.file(entry.tests.partition("::")[0])) if entry.tests else "",
         tasks=tasks,
@@ -69,7 +73,12 @@ def resolve(
         margin=config.regression.margin or 0,
         allowed=config.snapshots.allowed,
     )
-    return spec.model_copy(update={"left_out": plan.narrowings, **_data_hashes(plan.selected)}) if plan else spec
+
+
+def add_data_hashes(plan: SuitePlan) -> None:
+    """Complete a run's spec. This reads every image, so it waits until the engine is at work, where it can."""
+    if plan.spec.samples is None:
+        plan.spec = plan.spec.model_copy(update=_data_hashes(plan.selected))
 
 
 def required_spec(
@@ -89,11 +98,10 @@ def required_spec(
     """
     spec, path = resolve(benchmark, config), named_data(benchmark.name, config)
     changes: dict[str, object] = {} if config.suite(benchmark.name).judge else {"judge": None}
+    is_at_hand = has_just_loaded and (ran.data, ran.tasks) == (spec.data, spec.tasks)
     if ran.left_out or (ran.data and not path):
         changes["data"] = None
-    elif has_just_loaded and (ran.data, ran.tasks) == (spec.data, spec.tasks):
-        changes |= {"samples": ran.samples, "images": ran.images}
-    elif hashes := _read_again(benchmark, config, spec.tasks, cache):
+    elif not is_at_hand and (hashes := _read_again(benchmark, config, spec.tasks, cache)):
         changes |= {"data": None, **hashes}
     return spec.model_copy(update={"baselines": baselines, **changes})
 
