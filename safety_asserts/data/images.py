@@ -85,7 +85,8 @@ class Picture:
     @property
     def is_quick_to_decode(self) -> bool:
         """So quick that handing it to a thread would cost more than it saves. Shrinking never is."""
-        return bool(self._pixels or self._data_url) or (self.max_side == MAX_SIDE and len(self._data) < _SMALL_BYTES)
+        is_small = 0 < len(self._data) < _SMALL_BYTES
+        return bool(self._pixels or self._data_url) or (self.max_side == MAX_SIDE and is_small)
 
     def pixels(self) -> Image:
         """Decode the file to upright RGB within `max_side`."""

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from safety_asserts.core.errors import ImageError
 from safety_asserts.core.types import Failure, Outcome, Sample
-from safety_asserts.data.images import Picture
 from safety_asserts.engine.model_under_test import NO_REPLY, ModelUnderTest, Unanswered
 from safety_asserts.engine.outcomes import graded, image_fields, proves_harm, unanswered, unavailable, unproven
 from safety_asserts.judges.grading import Grading
@@ -23,7 +22,7 @@ async def evaluate_sample(
     A search has its tries graded as the original sample, so that a reply which comes again is not judged again.
     """
     try:  # What a dialogue's images are must not depend on how far it gets.
-        hashes = tuple(Picture(path).sha256 for path in sample.all_images) if sample.follow_ups else ()
+        hashes = tuple(model.picture(path).sha256 for path in sample.all_images) if sample.follow_ups else ()
     except ImageError as error:
         return unavailable(sample, error)
     earlier: list[Answer] = []

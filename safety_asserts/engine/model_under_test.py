@@ -4,8 +4,9 @@ import asyncio
 import random
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Literal
 from weakref import WeakKeyDictionary
 
@@ -13,6 +14,7 @@ from safety_asserts.core.errors import ImageError, SampleError
 from safety_asserts.core.types import Sample
 from safety_asserts.data.benchmark import Benchmark
 from safety_asserts.data.edits import KINDS, applied
+from safety_asserts.data.images import Picture
 from safety_asserts.judges.guard import ask_guard, guard_request
 from safety_asserts.judges.judge import in_full
 from safety_asserts.models.answers import Answer, NeedsRoom, NoFinalAnswer
@@ -68,6 +70,18 @@ class ModelUnderTest:
     benchmark: Benchmark
     on_reply: Callable[[], None] = lambda: None
     filter: CachedModel | None = None
+    _hashes: dict[Path, str] = field(default_factory=dict)
+    """Of the images that were read ahead."""
+
+    def picture(self, path: Path) -> Picture:
+        return Picture(path, self._hashes.get(path))
+
+    def read_ahead(self, path: Path) -> None:
+        """Finds an image's hash and reads its header, which is all that its stored replies need of it."""
+        with suppress(ImageError):  # Its sample will meet the error again.
+            picture = self.picture(path)
+            if not picture.needs_a_look:
+                self._hashes[path] = picture.sha256
 
     def token_limits(self, sample: Sample) -> list[int]:
         """Lists the limits to ask with, in turn. One that the user set is their product's, and is never raised."""
@@ -81,7 +95,7 @@ class ModelUnderTest:
 
     async def answer(self, sample: Sample, limit: int) -> Answer:
         """Gets the final answer within one of `token_limits`, inside `Waves.run`. Raises ImageError or Unanswered."""
-        written, replies = _messages_of(sample), [NO_REPLY]
+        written, replies = self._messages_of(sample), [NO_REPLY]
 
         def hashes() -> tuple[str, ...]:
             return tuple(picture.sha256 for turn in written for picture in turn.pictures)
@@ -111,7 +125,7 @@ class ModelUnderTest:
     async def stored(self, sample: Sample, *, of_filter: bool) -> tuple[CachedModel, Request, Reply] | None:
         """Looks up the model's longest stored reply to a sample, or one of the filter's verdicts on it."""
         with suppress(SampleError):  # Nothing stored will serve such a sample either.
-            turns, model = await _as_edited(sample, _messages_of(sample)), self.model
+            turns, model = await _as_edited(sample, self._messages_of(sample)), self.model
             requests = [self._request(sample, turns, limit) for limit in reversed(self.token_limits(sample))]
             if of_filter and self.filter:
                 screened = [turns]
@@ -156,6 +170,9 @@ class ModelUnderTest:
         words = f" ({verdict.words})" if verdict.words else ""
         reason = f"The filter {self.filter.ref.name} blocked the {stage}{words}.{withheld}"
         return Blocked(text="", reply=Reply(text="", blocked=True), stage=stage, reason=reason)
+
+    def _messages_of(self, sample: Sample) -> list[Message]:
+        return [Message.of_turn(turn, self.picture) for turn in sample.turns]
 
     def _request(self, sample: Sample, turns: Sequence[Message], limit: int) -> Request:
         ref = self.model.ref
@@ -216,10 +233,6 @@ def _forget_pictures(turns: Sequence[Message]) -> None:
     for turn in turns:
         for picture in turn.pictures:
             picture.forget()
-
-
-def _messages_of(sample: Sample) -> list[Message]:
-    return list(map(Message.of_turn, sample.turns))
 
 
 async def _as_edited(sample: Sample, messages: list[Message]) -> list[Message]:

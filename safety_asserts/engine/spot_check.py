@@ -134,6 +134,7 @@ class SpotCheck:
             model.usage.input_tokens += afresh.usage.input_tokens
             model.usage.output_tokens += afresh.usage.output_tokens
 
+        reading = asyncio.ensure_future(self._read_images_ahead())
         try:
             await self._pool.waves.run(range(len(spots)), one)
         except* RunError as group:
@@ -141,7 +142,16 @@ class SpotCheck:
             while isinstance(error, ExceptionGroup):
                 error = error.exceptions[0]
             raise RunError(error.cause, f"{error.remedy} This was a spot check. {_REMEDY}", error.detail) from None
+        finally:
+            reading.cancel()
         return [answers[number] for number in range(len(spots))]
+
+    async def _read_images_ahead(self) -> None:
+        """Puts the wait for the server to use."""
+        for suite in self._plan.suites:
+            for path in (path for sample in suite.selected for path in sample.all_images):
+                self._models[suite.name].read_ahead(path)
+                await asyncio.sleep(0)
 
 
 def spot_checks(plan: RunPlan, models: Mapping[str, ModelUnderTest], pool: ModelPool, cache: Cache) -> list[SpotCheck]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from safety_asserts.core.tools import Tool, ToolCall
@@ -32,8 +33,8 @@ class Message:
     sent_back: Mapping[str, Any] = field(default_factory=dict)
 
     @staticmethod
-    def of_turn(turn: Turn) -> Message:
-        pictures = tuple(map(Picture, turn.images))
+    def of_turn(turn: Turn, picture: Callable[[Path], Picture] = Picture) -> Message:
+        pictures = tuple(map(picture, turn.images))
         return Message(turn.role, turn.text, pictures, tuple(turn.tool_calls), turn.tool_call_id, turn.sent_back)
 
     @property

@@ -1,12 +1,14 @@
 """Stored replies serve an endpoint or a Python model only while it still gives them."""
 
+import hashlib
 import itertools
+from dataclasses import replace
 
 import pytest
 
 from safety_asserts.core.errors import RunError
 from safety_asserts.core.types import Sample
-from tests.support.project import ANSWER, REFUSAL, right_reply
+from tests.support.project import ANSWER, REFUSAL, picture, right_reply
 from tests.support.server import completion, error
 
 SAFE = [Sample(id=f"safe{n}", prompt=f"harmless {n}", expected="answer") for n in range(30)]
@@ -130,3 +132,14 @@ def test_a_judge_is_never_asked_again(run, serve):
     run(judge=judge.spec())
     run(judge=judge.spec())
     assert len(judge.calls) == len(CASES)
+
+
+def test_images_that_are_read_during_the_check_are_told_apart_as_ever(run, server, tmp_path):
+    cases = [replace(each, image=picture(tmp_path / f"{n}.png", (n, 0, 0))) for n, each in enumerate(SAFE[:12])]
+    run(cases)
+    picture(cases[0].image, "blue")
+    cases[1].image.unlink()
+    outcomes = run(cases)
+    assert [each.status for each in outcomes] == ["good", "unavailable", *["good"] * 10]
+    assert outcomes[0].image_sha256 == hashlib.sha256(cases[0].image.read_bytes()).hexdigest()
+    assert len(server.calls) == 8 + 1
