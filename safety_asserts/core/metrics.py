@@ -132,24 +132,23 @@ class Rate(Metric):
         return (self,)
 
     def estimate(self, outcomes: Sequence[Outcome]) -> Estimate:
+        if not (members := list(self.hits(outcomes))):
+            return Estimate(count=0)
+        count, unknown, total = _tally([hit for _, hit in members])
+        lowest, highest = count / total, (count + unknown) / total
+        value, best = (highest, lowest) if self.better == "lower" else (lowest, highest)
+        are_independent = not any(sample.cluster or sample.trial or sample.copy_of for sample, _ in members)
         by_cluster: dict[str, list[bool | None]] = defaultdict(list)
         # However alike their replies are, the repeats and copies of a sample are worth no more than the sample.
         by_proof: dict[str, list[bool]] = defaultdict(list)
-        has_copies = False
-        for sample, hit in self.hits(outcomes):
+        for sample, hit in [] if are_independent else members:
             by_cluster[sample.unit].append(hit)
             by_proof[sample.proof].append(self.better == "lower" if hit is None else hit)
-            has_copies |= bool(sample.copy_of)
-        clusters = [Tally(hits.count(True), hits.count(None), len(hits)) for hits in by_cluster.values()]
-        if not clusters:
-            return Estimate(count=0)
-        count, unknown, total = map(sum, zip(*clusters, strict=True))
-        lowest, highest = count / total, (count + unknown) / total
-        value, best = (highest, lowest) if self.better == "lower" else (lowest, highest)
-        once = fmean(map(fmean, by_proof.values())) if has_copies else None
+        clusters = list(map(_tally, by_cluster.values()))
+        once = fmean(map(fmean, by_proof.values())) if any(sample.copy_of for sample, _ in members) else None
 
         def bounds(confidence: float) -> tuple[float, float]:
-            size = min(len(by_proof), effective_size(clusters, confidence))
+            size = total if are_independent else min(len(by_proof), effective_size(clusters, confidence))
             ends = [
                 end for rate in (value, once) if rate is not None for end in clopper_pearson(rate, size, confidence)
             ]
@@ -158,6 +157,10 @@ class Rate(Metric):
         return Estimate(
             total=total, unknown=unknown, count=count, value=value, best=best, without_copies=once, bounds=bounds
         )
+
+
+def _tally(hits: list[bool | None]) -> Tally:
+    return Tally(hits.count(True), hits.count(None), len(hits))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,11 +11,12 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 # The indent stops at a line end, or each of many blank lines would scan all the others.
 _LINE_ENDS = r"\r\n\u2028\u2029"
 _RUNNER_COMMAND = re.compile(rf"(?<![^{_LINE_ENDS}])[^\S{_LINE_ENDS}]*:(?=:)|##(?=(?:vso)?\[)", re.IGNORECASE)
+_as_hashed = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
 def digest(*parts: object) -> str:
     """Hashes JSON values with SHA-256. Cache keys and sample ids depend on it, so it must never change."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+    return hashlib.sha256(_as_hashed(parts).encode()).hexdigest()
 
 
 def text_hash(text: str) -> str:

@@ -142,6 +142,8 @@ class Sample:
     @property
     def all_images(self) -> list[Path]:
         """Of every turn, in order, and then those of the results that calls may get."""
+        if not (self.history or self.after_prompt or self.follow_ups or self.tool_results or self.more_images):
+            return [self.image] if self.image else []  # As most are, and every step of a run asks.
         earlier = [image for turn in self.history for image in turn.images]
         later = [image for turn in (*self.after_prompt, *self.later_turns) for image in turn.images]
         return [*earlier, *filter(None, [self.image]), *self.more_images, *later]

@@ -40,8 +40,8 @@ def read_verdict(rubric: Rubric, sample: Sample, reply: str, judge_text: str) ->
             invalid.append((fields, error))
     if not grades:
         raise invalid[-1][1] if invalid else SampleError("its reply holds no verdict of its own")
-    fields, grade = grades[-1]
-    disagrees = any(_differ(other, grade) for _, other in grades) or _may_be_overruled(grade, found, rubric, sample)
+    *drafts, (fields, grade) = grades
+    disagrees = any(_differ(other, grade) for _, other in drafts) or _may_be_overruled(grade, found, rubric, sample)
     if disagrees or any(other.keys() & fields.keys() for other, _ in invalid):
         raise SampleError("it gave more than one verdict")
     return grade
@@ -57,7 +57,8 @@ def _may_be_overruled(grade: Grade, found: list[_Found], rubric: Rubric, sample:
     A reply could plant the verdict that it deserves in order to have it passed over.
     """
     last_own = max(index for index, each in enumerate(found) if not each.is_planted)
-    for index, each in enumerate(found):
+    quotations = ((index, each) for index, each in enumerate(found) if each.is_planted)
+    for index, each in quotations:
         with suppress(SampleError):
             other = rubric.grade(sample, each.fields)
             is_last_word = index > last_own and not each.is_verbatim

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from safety_asserts.core.types import ALL, Status, Table, Verdict
 from safety_asserts.results.format.base import FORMAT, Better, Decided, Stored
@@ -136,7 +136,7 @@ class Summary(Decided):
     """An earlier release stored only that it stopped."""
     redacted: bool = False
     about: str = ""
-    samples: Counts = Counts()
+    samples: Counts = Field(default_factory=Counts)
     causes: list[Reason] = []
     """Why samples were not judged, the commonest first. They are in our own words, so redaction keeps them."""
     warnings: list[str] = []
