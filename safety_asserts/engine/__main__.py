@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 from importlib import import_module
 
-from safety_asserts.engine.launching import collect_garbage_seldom, wait_for_work
+from safety_asserts.engine.launching import loading_code, wait_for_work
 
 # What most runs would import between getting their plan and sending their first request.
 _NEEDED_SOON = (
@@ -24,17 +24,17 @@ _NEEDED_SOON = (
 
 
 def main() -> None:
-    collect_garbage_seldom()
-    from safety_asserts.engine.process import PLAN, discard_orphaned
-    from safety_asserts.engine.work import work
-    from safety_asserts.models.cached import reply_reader
-
     # A model's own code must not read the pipe, or wait on it.
     pipe = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    imports = [partial(import_module, name) for name in _NEEDED_SOON]
-    if not (folder := wait_for_work(pipe, meanwhile=[reply_reader, *imports])):
-        return
+    with loading_code():
+        from safety_asserts.engine.process import PLAN, discard_orphaned
+        from safety_asserts.engine.work import work
+        from safety_asserts.models.cached import reply_reader
+
+        imports = [partial(import_module, name) for name in _NEEDED_SOON]
+        if not (folder := wait_for_work(pipe, meanwhile=[reply_reader, *imports])):
+            return
     threading.Thread(target=_exit_with_parent, args=(pipe, partial(discard_orphaned, folder)), daemon=True).start()
     # Not asyncio.run(), which would wait for a stuck model's thread.
     asyncio.new_event_loop().run_until_complete(work(lambda: pickle.loads((folder / PLAN).read_bytes()), folder))

@@ -8,8 +8,8 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -58,6 +58,17 @@ class IdleEngine:
 def collect_garbage_seldom() -> None:
     """Raises the collector's thresholds, or it would walk every module, sample and test again and again."""
     gc.set_threshold(50_000, 20, 100)
+
+
+@contextmanager
+def loading_code() -> Iterator[None]:
+    """Keeps the garbage collector off what is imported inside, and has it run seldom from then on."""
+    gc.set_threshold(0)
+    try:
+        yield
+    finally:
+        gc.freeze()
+        collect_garbage_seldom()
 
 
 def wait_for_work(pipe: int, meanwhile: Iterable[Callable[[], object]]) -> Path | None:

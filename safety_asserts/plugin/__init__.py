@@ -18,6 +18,11 @@ _COLLECTOR = pytest.StashKey[Any]()
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     options.add_options(parser, pluginmanager)
+    config = pluginmanager.get_plugin("pytestconfig")
+    if config and options.seem_to_run_a_suite(config.invocation_params.args):
+        from safety_asserts.plugin.overhead import launch_engine
+
+        launch_engine(config)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -14,6 +14,7 @@ from safety_asserts.core.text import one_line
 from safety_asserts.core.writing import write_atomically
 from safety_asserts.data.benchmark import Benchmark
 from safety_asserts.engine.process import pickled, writing_in
+from safety_asserts.plugin import redaction
 from safety_asserts.plugin.added_tests import comparison_tests, table_tests
 from safety_asserts.plugin.allure_listener import LISTENER, ListenerSwitch
 from safety_asserts.plugin.controller import Controller, keep_output_inert
@@ -41,10 +42,12 @@ class Collector:
         self._own_gates: dict[str, set[str]] = defaultdict(set)
         self._gate_homes: dict[SuitePlan, object] = {}
         self._with_fixtures: set[pytest.Collector] = set()
-        self._fixtures = SuiteFixtures(folder, self._settings)
+        self._fixtures = SuiteFixtures(folder)
         self._named: set[SuitePlan] = set()
         self._owns_the_run = False
         config.pluginmanager.register(self._fixtures)
+        if self._settings.redact:
+            config.pluginmanager.register(redaction)
         keep_output_inert(config)
 
     def add_fixtures(self, node: pytest.Collector) -> None:

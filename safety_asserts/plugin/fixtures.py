@@ -7,13 +7,12 @@ from pathlib import Path
 import pytest
 
 from safety_asserts.core.metrics import COVERAGE
-from safety_asserts.core.settings import Settings
 from safety_asserts.core.types import Outcome, Sample, Status
 from safety_asserts.engine.journal import JournalReader
 from safety_asserts.plugin.asserts import Run, SampleFailed
+from safety_asserts.plugin.overhead import Shortcuts
 from safety_asserts.plugin.selection import SUITE_ITEM, SuiteItem
 from safety_asserts.results.plan import SuitePlan, SuiteTest
-from safety_asserts.results.rows import redacted_outcome
 
 STOPPED = "safety-asserts: the run stopped"
 
@@ -22,15 +21,14 @@ _RUN = pytest.StashKey[Run]()
 
 
 class SuiteFixtures:
-    def __init__(self, folder: Path, settings: Settings) -> None:
+    def __init__(self, folder: Path) -> None:
         self.journal = JournalReader(folder)
         self.is_idle = False
-        self._redact = settings.redact
         self._item: pytest.Item | None = None
         """The test that is running. To ask for `request` would add a twentieth to the cost of each sample's test."""
         self._gate_tests: dict[SuitePlan, list[SuiteTest]] = {}
         self._waived: dict[SuitePlan, set[str]] = {}
-        self._locations: dict[object, tuple[str, int | None, str]] = {}
+        self._shortcuts = Shortcuts()
 
     def expect(self, suites: Sequence[SuitePlan]) -> None:
         for plan in suites:
@@ -57,7 +55,7 @@ class SuiteFixtures:
         """Waits before any test's clock starts, so that a time-out does not blame it for the model's load."""
         if (own := item.stash.get(SUITE_ITEM, None)) and not self.is_idle:
             item.stash[_WAS_LEFT_WAITING] = not all(self._wait(own.plan, sample) for sample in own.samples)
-            self._locate(item)
+            self._shortcuts.take(item)
         return (yield)
 
     @pytest.hookimpl(tryfirst=True)
@@ -70,23 +68,9 @@ class SuiteFixtures:
             if self.journal.was_halted:
                 pytest.skip(str(self.journal.stop_reason))
             pytest.fail(self.journal.stop_reason or "The engine gave no outcome for a sample.", pytrace=False)
-
-    @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
-        """Redacts a test's failure under `--safety-redact`. It is the innermost hook, so no reporter sees the text."""
         own = item.stash.get(SUITE_ITEM, None)
-        if not (self._redact and own):
-            return (yield)
-        try:
-            return (yield)
-        except SampleFailed as error:
-            failure: BaseException = SampleFailed(redacted_outcome(error.outcome))
-        except (Exception, pytest.fail.Exception) as error:
-            is_our_verdict = isinstance(error, pytest.fail.Exception) and (own.test.gate or own.test.is_comparison)
-            if is_our_verdict or isinstance(error, pytest.xfail.Exception):
-                raise
-            failure = pytest.fail.Exception(f"{type(error).__name__}, withheld by --safety-redact", pytrace=False)
-        raise failure from None
+        if isinstance(item, pytest.Function) and own and own.test.sample and not self.is_idle:
+            item.funcargs["outcome"] = self.outcome()  # To set it up as a fixture would add a tenth to the test's cost.
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -109,13 +93,6 @@ class SuiteFixtures:
     @cached_property
     def _has_a_suite_finished(self) -> bool:
         return bool(self.journal.finished_before_the_stop(list(self._gate_tests)))
-
-    def _locate(self, item: pytest.Item) -> None:
-        """Sets the test's file and line, which pytest would look up anew for each sample."""
-        if type(item) is pytest.Function:
-            if item.function not in self._locations:
-                self._locations[item.function] = item.location
-            item.location = (*self._locations[item.function][:2], item.getmodpath())
 
     def _is_left_to_the_gates(self, plan: SuitePlan, sample: Sample, status: Status) -> bool:
         """Tells whether a gate will count the sample. This only sets how its test is shown: `conclude` decides."""

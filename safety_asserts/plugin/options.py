@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
 
@@ -30,6 +31,13 @@ def add_options(parser: pytest.Parser, plugins: pytest.PytestPluginManager) -> N
             group.addoption(name, action="store_true", help=option.about)
         if is_late and short in _SHORT_NAMES and _is_free(parser, short):
             group.addoption(short, dest=option.dest, type=check, help=argparse.SUPPRESS)
+
+
+def seem_to_run_a_suite(args: Sequence[str]) -> bool:
+    """Guesses it from a command line that pytest has not parsed yet. A wrong guess only costs time."""
+    is_ours = any(arg.startswith(("suites", "--safety-")) for arg in args)
+    names_a_model = any(arg.partition("=")[0] in ("--model", "--safety-model") for arg in args)
+    return is_ours and names_a_model and "PYTEST_XDIST_WORKER" not in os.environ
 
 
 def _checked_text(option: Option, text: str) -> str:

@@ -2,27 +2,36 @@
 
 import gc
 import sys
-from collections.abc import Generator
 from functools import partial
 from importlib import import_module
+from inspect import signature
 
 import pytest
 
-from safety_asserts.engine.launching import IdleEngine, collect_garbage_seldom
+from safety_asserts.engine.launching import IdleEngine, loading_code
 
 IDLE_ENGINE = pytest.StashKey[IdleEngine]()
 
 _RUNS_NO_TEST = ("collectonly", "setupplan", "safety_dry_run", "help", "showfixtures")
 
 
+def launch_engine(config: pytest.Config) -> None:
+    """Has an engine load its code while pytest loads plugins and collects. One that is out of date is replaced."""
+    if earlier := config.stash.get(IDLE_ENGINE, None):
+        if earlier.is_usable:
+            return
+        earlier.dismiss()
+    engine = config.stash[IDLE_ENGINE] = IdleEngine()
+    config.add_cleanup(engine.dismiss)
+
+
 def warm_up(config: pytest.Config) -> None:
-    """Starts the engine and the slow imports, as soon as the command line names a model."""
+    """Starts the engine and the slow imports, once the options name a model."""
     config.add_cleanup(partial(gc.set_threshold, *gc.get_threshold()))
-    collect_garbage_seldom()
     if not (hasattr(config, "workerinput") or any(config.getoption(name, False) for name in _RUNS_NO_TEST)):
-        engine = config.stash[IDLE_ENGINE] = IdleEngine()
-        config.add_cleanup(engine.dismiss)
-    _import_without_rewriting("safety_asserts.plugin.collector", config)
+        launch_engine(config)
+    with loading_code():
+        _import_without_rewriting("safety_asserts.plugin.collector", config)
 
 
 def _import_without_rewriting(module: str, config: pytest.Config) -> None:
@@ -33,15 +42,33 @@ def _import_without_rewriting(module: str, config: pytest.Config) -> None:
         import_module(module)
 
 
+class Shortcuts:
+    """Does once for a test function what pytest would do anew for each of its samples."""
+
+    def __init__(self) -> None:
+        self._locations: dict[object, tuple[str, int | None, str]] = {}
+
+    def take(self, item: pytest.Item) -> None:
+        if type(item) is not pytest.Function:
+            return
+        if (function := (item.parent, item.originalname)) not in self._locations:
+            path, line, name = item.location
+            self._locations[function] = path, line, name.removesuffix(item.name)
+            # It is listed for syrupy's fixture of the whole session, and pytest would build one for each test.
+            if "request" in item.fixturenames and "request" not in signature(item.function).parameters:
+                item.fixturenames.remove("request")  # The samples of a function share this list.
+        path, line, classes = self._locations[function]
+        item.location = path, line, classes + item.name
+
+
 class ReportTrimmer:
     """Drops the set-up and tear-down reports that passed, which the terminal keeps and never shows."""
 
     def __init__(self, terminal: pytest.TerminalReporter) -> None:
         self._terminal = terminal
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None]:
-        yield
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         unlisted = self._terminal.stats.get("", [])
         if unlisted and unlisted[-1] is report and not report.sections:
             unlisted.pop()

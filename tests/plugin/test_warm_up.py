@@ -10,6 +10,7 @@ import pytest
 
 from safety_asserts.engine import journal
 from safety_asserts.engine.launching import IdleEngine, wait_for_work
+from safety_asserts.plugin.options import seem_to_run_a_suite
 from safety_asserts.reporting import progress
 from tests.support.engine import samples
 from tests.support.project import REFUSAL, wait_for
@@ -119,3 +120,45 @@ def test_only_slow_work_is_announced(capsys, monkeypatch):
     with progress.said_if_slow("slow"):
         said = wait_for(lambda: capsys.readouterr().out)
     assert said.startswith("safety-asserts: slow")
+
+
+@pytest.mark.parametrize(
+    ("command", "is_guessed"),
+    [
+        ("suites/elite --model=llava", True),
+        ("checks --safety-model llava", True),
+        ("tests --model=resnet", False),
+        ("suites/elite --collect-only", False),
+    ],
+)
+def test_only_a_run_of_suites_launches_its_engine_before_the_options_are_read(command, is_guessed, monkeypatch):
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
+    assert seem_to_run_a_suite(command.split()) == is_guessed
+    monkeypatch.setenv("PYTEST_XDIST_WORKER", "gw0")
+    assert not seem_to_run_a_suite(command.split())
+
+
+def test_a_users_fixture_and_test_get_the_same_outcome_and_their_request(project):
+    model = project.replies(project.cases(3))
+    project.write(
+        "test_own.py",
+        """
+        import pytest
+        from suites.custom.benchmark import CUSTOM
+
+        pytestmark = pytest.mark.safety_suite(CUSTOM)
+
+        @pytest.fixture
+        def seen(outcome, request):
+            return outcome.sample.id, request.node.name
+
+        class TestInAClass:
+            def test_with_a_fixture(self, outcome, seen):
+                assert seen == (outcome.sample.id, f"test_with_a_fixture[{outcome.sample.id}]")
+
+            def test_with_a_request(self, outcome, request):
+                assert request.node.location[2] == f"TestInAClass.test_with_a_request[{outcome.sample.id}]"
+        """,
+    )
+    result = project.pytest("test_own.py", f"--model={model}", "--judge=phrases", "--safety-data=cases.csv")
+    assert "6 passed" in result.output
