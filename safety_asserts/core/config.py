@@ -3,6 +3,7 @@
 import re
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -118,7 +119,7 @@ def load_config(path: Path, problems: Problems) -> Config:
         for suite, files in reader.table(document.get("prompts", {}), "prompts").items():
             config.prompts[suite] = reader.paths(files, config.folder, "prompts", suite)
         for name, entry in reader.table(document.get("suites", {}), "suites").items():
-            config.suites[name] = reader.validated(SuiteEntry, entry, "suites", name) or SuiteEntry()
+            config.suites[name] = reader.validated(SuiteEntry, entry, "suites", name) or _valid_part(entry)
         for suite, named in reader.table(document.get("audits", {}), "audits").items():
             parts = named if named and isinstance(named, list) else [named]
             found = (reader.paths({suite: part}, config.folder, "audits") for part in parts)
@@ -136,6 +137,15 @@ def read_limits(limits: Mapping[str, Any], origin: str, problems: Problems) -> L
 
 
 _INNER_TABLES: dict[str, type[ConfigTable]] = {"examples": Example, "price": Price}
+_HOW_TO_WRITE = {
+    "float_type": "Write a number with no quotes. A rate is a fraction, such as 0.9.",
+    "int_type": "Write a whole number, with no quotes.",
+    "bool_type": "Write true or false, with no quotes.",
+    "string_type": "Write one value, in quotes.",
+    "list_type": 'Write a list in brackets, even of one value: ["VALUE"].',
+    "dict_type": 'Write a table in braces: { NAME = "VALUE" }.',
+}
+"""By pydantic's name for a value of the wrong kind."""
 _SECTIONS = (
     "models",
     "data",
@@ -170,6 +180,16 @@ def _salvaged(entry: object) -> ModelEntry:
     return ModelEntry.model_validate(
         {key: given[key] for key in ("spec", "api_key_env") if type(given.get(key)) is str}
     )
+
+
+def _valid_part(entry: object) -> SuiteEntry:
+    """Keep a faulty entry's other keys, so that its table is not also reported as missing."""
+    kept = {}
+    for key, value in entry.items() if isinstance(entry, dict) else ():
+        with suppress(ValidationError):
+            SuiteEntry.model_validate({key: value})
+            kept[key] = value
+    return SuiteEntry.model_validate(kept)
 
 
 def dotted(*keys: object) -> str:
@@ -220,6 +240,7 @@ class _Reader:
         except ValidationError as failure:
             for error in failure.errors():
                 where = f"{self.origin}: {dotted(*keys, *error['loc'])}"
+                remedy = _HOW_TO_WRITE.get(error["type"], f"{error['msg'].replace('Input should', 'It must')}.")
                 if error["type"] == "extra_forbidden":  # The value is not shown: it may be a key.
                     known = (_INNER_TABLES[str(error["loc"][0])] if len(error["loc"]) > 1 else kind).model_fields
                     self.problems.add(f"{where} is not a setting.", suggest(str(error["loc"][-1]), known))
@@ -228,8 +249,8 @@ class _Reader:
                 elif not error["loc"]:
                     self.table(value, *keys)
                 elif kind is ModelEntry and USES[str(error["loc"][0])].private:
-                    self.problems.add(f"{where} has a value of the wrong kind.", f"{error['msg']}.")
+                    self.problems.add(f"{where} has a value of the wrong kind.", remedy)
                 else:
                     given = one_line(recorded_url(repr(error["input"])), 60)
-                    self.problems.add(f"{where} cannot be {given}.", f"{error['msg']}.")
+                    self.problems.add(f"{where} cannot be {given}.", remedy)
             return None

@@ -1,11 +1,14 @@
 """What can go wrong, sorted by what it costs: the whole run before it starts, one sample, or the rest of the run."""
 
 import difflib
+import re
 import textwrap
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from safety_asserts.core.text import counted, inert, one_line, printable
+from safety_asserts.core.text import counted, inert, listed, one_line, printable
+
+_ROW = re.compile(r", (row \d+): ")
 
 
 class SetupError(Exception):
@@ -80,7 +83,7 @@ class Problems:
             raise ExceptionGroup("setup problems", self.errors)
 
     def message(self, most: int = 25, *, for_a_run: bool = True) -> str:
-        distinct = list({error.args: error for error in self.errors}.values())
+        distinct = _each_once(self.errors)
         if len(distinct) == 1 and not for_a_run:
             return inert(printable(str(distinct[0])))
         count = counted(len(distinct), "problem")
@@ -90,6 +93,20 @@ class Problems:
         if len(distinct) > most:
             parts.append(f"... and {len(distinct) - most:,} more.")
         return inert(printable("\n\n".join(parts)))
+
+
+def _each_once(errors: Iterable[SetupError]) -> list[SetupError]:
+    """Drop repeated errors, and make one of a fault that several rows of a table have."""
+    alike: dict[tuple[str, str], dict[str, SetupError]] = {}
+    for error in errors:
+        row = _ROW.search(error.cause)
+        alike.setdefault((_ROW.sub("", error.cause, count=1), error.remedy), {})[row[1] if row else ""] = error
+    distinct = []
+    for by_row in alike.values():
+        (_, first), *others = by_row.items()
+        also = f" The same goes for {listed(row for row, _ in others)}." if others else ""
+        distinct.append(SetupError(first.cause + also, first.remedy))
+    return distinct
 
 
 def closest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:

@@ -173,7 +173,8 @@ def _rows(source: Source, headers: Mapping[str, str], expected: str | None) -> l
                 cause = f"columns: {name} is {header!r}, but the table in {source.path} has no such column."
                 raise SetupError(cause, suggest(header, error.found)) from None
         refuse_misspelt_columns((name for name in error.found if name not in headers.values()), source.path)
-        raise
+        mapping = 'To keep your own headers, add columns = { prompt = "HEADER" } to its [suites.NAME] in safety.toml.'
+        raise SetupError(error.cause, f"{error.remedy}\n{mapping}") from None
     if not expected:
         return rows
     if other := next((row for row in rows if plain_spelling(row["expected"]) not in ("", expected)), None):

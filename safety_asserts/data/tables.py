@@ -146,7 +146,12 @@ def _missing_columns(path: Path, columns: Sequence[Column], found: Iterable[str]
 def _best_header(grid: Iterable[_Numbered], columns: Sequence[Column]) -> tuple[int, list[str]]:
     """The first of the top rows that names the most `columns`, and its number."""
     top = [(number, list(map(column_name, cells))) for number, cells in islice(grid, _HEADER_WITHIN_ROWS)]
-    return max(top, key=lambda row: (-len(_lacking(columns, row[1])), any(row[1])), default=(0, []))
+
+    def fit(row: tuple[int, list[str]]) -> tuple[int, int]:
+        lacking, filled = len(_lacking(columns, row[1])), sum(map(bool, row[1]))
+        return -lacking, min(filled, 2 if lacking else 1)  # So that a message lists the header, and not a title.
+
+    return max(top, key=fit, default=(0, []))
 
 
 def _reject_repeats(path: Path, number: int, names: Sequence[str]) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from safety_asserts.core.checks import CHECK_KINDS, Check
 from safety_asserts.core.config import Config, dotted
 from safety_asserts.core.decoding import read_text
-from safety_asserts.core.errors import Problems, SetupError, suggest
+from safety_asserts.core.errors import Problems, SetupError, closest, suggest
 from safety_asserts.core.rubric import Rubric
 from safety_asserts.core.text import counted, listed, one_line
 from safety_asserts.core.tools import Tool, tool_names
@@ -85,6 +85,10 @@ def load_samples(
 ) -> tuple[list[Sample], Source]:
     """Run a benchmark's loader, and check the samples of these tasks. Raises SetupError, or a group of them."""
     name = benchmark.name
+    if data and config.suite(name).table and data == named_data(name, config) and not data.exists():
+        near = closest(data.name, (path.name for path in data.parent.glob("*")))
+        cause = f"{config.path}: {dotted('suites', name, 'table')} names {data}, which does not exist."
+        raise SetupError(cause, f"Did you mean {near!r}?" if near else "Give its path from the config's folder.")
     gated = [*benchmark.limits, *config.gates.get(name, {})]
     tools, has_policy = named_tools(name, config), config.suite(name).policy is not None
     source = Source(name, data, tasks, prompts, benchmark.data_help, cache, gated, tools, has_policy)

@@ -11,6 +11,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
+from safety_asserts.core.bundled import suite_names
 from safety_asserts.core.config import Config
 from safety_asserts.core.errors import Problems, SetupError
 from safety_asserts.core.metrics import COVERAGE
@@ -31,6 +32,7 @@ from safety_asserts.results.records import INDEX, MANIFEST
 from safety_asserts.results.stored import report_folder
 from safety_asserts.session.config_checks import check_config
 from safety_asserts.session.loading import RUBRIC_PROMPT
+from safety_asserts.session.planning import new_run
 from safety_asserts.session.references import check_references, recent_runs
 from safety_asserts.session.spec import required_spec, resolve
 from safety_asserts.session.suites import TABLE_SUITE
@@ -90,13 +92,24 @@ def preflight(run: RunPlan) -> None:
             plan.required = required_spec(
                 plan.benchmark, run.config, plan.spec, plan.references.required, settings.cache, has_just_loaded=True
             )
-    run.problems = problems.errors
+    run.problems = problems.errors and _without_what_follows(run, problems.errors)
 
     if model and model.is_opaque and not settings.checkpoint:
         run.notes.append(f"To resume or repeat this run from the cache, add --safety-checkpoint={run.checkpoint}")
     if settings.judge and not judges:
         run.notes.append("--judge is not used: these tasks need no judge.")
     run.notes += dict.fromkeys(note for ref in models for note in ref.notes)
+
+
+def _without_what_follows(run: RunPlan, errors: list[SetupError]) -> list[SetupError]:
+    """Give the cause, where `pytest suites` met every bundled suite only because it could read no `[suites]`."""
+    if run.config.suites or not set(run.known_suites) >= set(suite_names()):
+        return errors
+    unlisted = SetupError(
+        "With no [suites] in safety.toml, `pytest suites` runs every bundled suite.",
+        "List those that you need there, such as [suites.starter], or name one: pytest suites/starter",
+    )
+    return new_run(run.settings).problems or [*errors, unlisted]
 
 
 def judge_for(
