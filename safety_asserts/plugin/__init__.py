@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 
 from safety_asserts.plugin import locations, options
-from safety_asserts.plugin.locations import HANDED_OVER, MARKER, SHARED_FOLDER
+from safety_asserts.plugin.locations import CONTROLLER, HANDED_OVER, MARKER, SHARED_FOLDER
 
 _FOLDER = pytest.StashKey[Path]()
 _COLLECTOR = pytest.StashKey[Any]()
@@ -99,6 +99,19 @@ def pytest_xdist_node_collection_finished(node: Any, ids: Sequence[str]) -> None
         from safety_asserts.plugin.controller import take_over
 
         take_over(node.config, folder)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_sessionfinish(session: pytest.Session) -> Generator[None]:
+    """Keeps `pytest --model=SPEC`, with `suites` forgotten, from passing on a project's other tests."""
+    yield
+    config = session.config
+    if not config.option.safety_model or config.args_source == config.ArgsSource.ARGS or hasattr(config, "workerinput"):
+        return
+    is_typed = any(arg.startswith(("--model", "--safety-model")) for arg in map(str, config.invocation_params.args))
+    has_a_suite = _COLLECTOR in config.stash or config.pluginmanager.has_plugin(CONTROLLER)
+    if is_typed and not has_a_suite and session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+        pytest.exit("No safety suite ran. To run them: pytest suites --model=SPEC", pytest.ExitCode.USAGE_ERROR)
 
 
 def _work_folder(config: pytest.Config) -> Path:

@@ -14,7 +14,7 @@ import pytest
 from safety_asserts.core.errors import Problems, SetupError
 from safety_asserts.core.text import counted, inert, near_path, one_line, printable
 from safety_asserts.engine.process import EngineProcess
-from safety_asserts.plugin.locations import HANDED_OVER
+from safety_asserts.plugin.locations import CONTROLLER, HANDED_OVER
 from safety_asserts.plugin.options import IGNORES_EARLIER_RUNS, TAKEN_NAMES, read_settings
 from safety_asserts.plugin.overhead import IDLE_ENGINE, end_workers, trim_reports
 from safety_asserts.reporting.blocks import Block, Facts
@@ -27,7 +27,6 @@ from safety_asserts.results.plan import RunPlan, SuiteTest
 from safety_asserts.results.stored import report_folder
 from safety_asserts.session.session import Session
 
-_NAME = "safety-asserts-controller"
 _THE_VERDICT = "the verdict"
 _TOO_MANY_FOR_WORKERS = 10_000
 _LETTERS = {"bad": "b", "unknown": "?", "unavailable": "-"}
@@ -35,7 +34,7 @@ _LETTERS = {"bad": "b", "unknown": "?", "unavailable": "-"}
 
 def take_over(config: pytest.Config, folder: Path) -> None:
     """Under xdist, starts the run from the first plan that a worker hands in."""
-    if not config.pluginmanager.has_plugin(_NAME):
+    if not config.pluginmanager.has_plugin(CONTROLLER):
         keep_output_inert(config)
         worker_path, packed = pickle.loads((folder / HANDED_OVER).read_bytes())
         sys.path += [entry for entry in worker_path if entry not in sys.path]
@@ -65,7 +64,7 @@ class Controller:
         self._is_brief = len(session.plan.suites) > 1 and not self._is_verbose
         self._has_several = len(session.plan.suites) > 1 or session.plan.is_a_release
         self._opening = ""
-        config.pluginmanager.register(self, _NAME)
+        config.pluginmanager.register(self, CONTROLLER)
         trim_reports(config)
         if "--model" in config.stash.get(TAKEN_NAMES, []) and not session.plan.settings.model:
             cause = "--model belongs to another plugin or conftest here."

@@ -7,14 +7,21 @@ from pathlib import Path
 import pytest
 
 from safety_asserts.core.bundled import OPEN_NAMES, suite_names, suites_folder
+from safety_asserts.core.errors import Problems, SetupError, suggest
 from safety_asserts.plugin.options import read_settings
 
 MARKER = "safety_suite"
 HANDED_OVER = "handed-over.pickle"
 """The file in which an xdist worker leaves its plan for the controller."""
 SHARED_FOLDER = "safety_folder"
+CONTROLLER = "safety-asserts-controller"
+"""The name of the plugin that a run of suites registers."""
 
 _TOP = "suites"
+_NOTHING_LISTED = """\
+`pytest suites` runs what safety.toml lists, and there is no safety.toml here or in a folder above.
+To write one with an example table, run: safety-asserts init
+Or name one suite: pytest suites/starter --model=SPEC"""
 IS_A_RELEASE = pytest.StashKey[bool]()
 NAMES_A_TEST = pytest.StashKey[bool]()
 
@@ -51,7 +58,8 @@ def _meant_by(given: Path, inner: Sequence[str], config: pytest.Config) -> list[
     from safety_asserts.session.planning import new_run
     from safety_asserts.session.suites import TABLE_SUITE, is_table
 
-    user_config = new_run(read_settings(config)).config
+    run = new_run(read_settings(config))
+    user_config = run.config
 
     def place_of(name: str) -> str:
         if is_table(name, user_config) and name != TABLE_SUITE:
@@ -61,8 +69,14 @@ def _meant_by(given: Path, inner: Sequence[str], config: pytest.Config) -> list[
         own = (given.parent if inner else given) / name
         return str(own if own.exists() else suites_folder() / name if name in suite_names() else "")
 
+    if inner and not is_known and inner[0] not in user_config.suites:
+        remedy = suggest(inner[0], [*user_config.suites, *suite_names()])
+        missing = SetupError(f"There is no suite, file or folder {'/'.join((_TOP, *inner))}.", remedy)
+        raise pytest.UsageError(Problems(run.problems or [missing]).message())  # A faulty config may hide the suite.
     if inner:
         return [(len(inner) == 1 and inner[0] in user_config.suites and place_of(inner[0])) or usual]
+    if not (user_config.path or given.exists()):
+        raise pytest.UsageError(_NOTHING_LISTED)
     if not user_config.suites:
         return [str(given if given.exists() else suites_folder())]
     config.stash[IS_A_RELEASE] = True
