@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import inspect
 import pkgutil
 import sys
 from collections.abc import Callable, Sequence
@@ -15,7 +16,7 @@ from pydantic_core import to_jsonable_python
 
 from safety_asserts.core.checks import UNREAD_IMAGE
 from safety_asserts.core.decoding import read_bytes
-from safety_asserts.core.errors import SampleError, SetupError
+from safety_asserts.core.errors import RunError, SampleError, SetupError
 from safety_asserts.core.model_entry import settings_of
 from safety_asserts.models.caller import CALLER, Caller
 from safety_asserts.models.endpoint.completions import read_completion
@@ -54,7 +55,8 @@ class _WatchedMessage(_Watched, Message):
 
 
 class _WatchedRequest(_Watched, Request):
-    pass
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"a Request has no {name!r}. Read its prompt, image, images, messages or tools")
 
 
 def _watched(request: Request) -> Any:
@@ -152,9 +154,23 @@ def _resolve(spec: Spec) -> ModelRef:
         sys.path.append(str(folder))  # The engine inherits this path.
     source = _source_of(module)
     if source is None:
-        raise SetupError(f"There is no module {module!r}.", f"Install it, or put it in {folder}.")
+        remedy = "Leave out the .py." if module.endswith(".py") else f"Install it, or put it in {folder}."
+        raise SetupError(f"There is no module {module!r}.", remedy)
     identity = {"factory": target, "source": hashlib.sha256(source).hexdigest(), **revision_of(entry)}
     return ModelRef(provider=PYTHON, target=target, entry=entry, identity=identity)
+
+
+def _made_by(target: str) -> object:
+    """Call a factory. Raises RunError for a function that wants an argument, as one that replies does."""
+    factory = pkgutil.resolve_name(target)
+    try:
+        inspect.signature(factory, follow_wrapped=False).bind()
+    except TypeError:
+        remedy = "Name a function that takes none, loads the model and returns the function that replies."
+        raise RunError(f"python:{target} cannot be called without an argument.", remedy) from None
+    except ValueError:  # A class written in C may have no signature.
+        pass
+    return factory()
 
 
 def _from_the_script(spec: Spec) -> ModelRef:
@@ -199,6 +215,6 @@ PYTHON = Provider(
     settings=settings_of("python"),
     name_of=lambda text: text.replace(":", "."),
     resolve=_resolve,
-    open=lambda ref, runtime: PythonModel(ref, runtime.announce, lambda: pkgutil.resolve_name(ref.target)()),
+    open=lambda ref, runtime: PythonModel(ref, runtime.announce, lambda: _made_by(ref.target)),
     is_opaque=True,
 )

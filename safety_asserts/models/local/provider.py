@@ -44,7 +44,7 @@ def _resolve(given: Spec) -> ModelRef:
         near = closest(spec, [*PRESETS, *given.known_names])
         raise SetupError(
             f"The {given.role} {without_secrets(spec)!r} is not a known name, a folder or a hub id.",
-            f"Did you mean {near!r}?" if near else SPEC_FORMS,
+            _form_meant(spec, given.folder) or (f"Did you mean {near!r}?" if near else SPEC_FORMS),
         )
     problems = Problems()
     notes: list[str] = []
@@ -87,6 +87,19 @@ def _resolve(given: Spec) -> ModelRef:
     problems.raise_all()
     notes += [f"{spec}: {note}" for note in (*ref.inspection.notes, *ref.decoding_notes())]
     return replace(ref, notes=tuple(notes), starts_in_reasoning=ref.inspection.starts_in_reasoning)
+
+
+def _form_meant(spec: str, folder: Path) -> str:
+    """Give the remedy for a URL, a file or a path in the place of a spec. Empty for anything else."""
+    if "://" in spec:
+        return "For a server, write openai:NAME@URL, with the name under which it serves the model."
+    if spec.endswith(".gguf"):
+        return "For a GGUF file, write llamacpp:FILE.gguf."
+    if spec.partition(":")[0].endswith(".py"):
+        return "For your own code, write python:MODULE:FACTORY, with no .py."
+    if spec.startswith((".", "/", "~")):
+        return f"There is no folder {folder / user_path(spec)}. Give the one that holds the checkpoint's config.json."
+    return ""
 
 
 def _place_of(name: str, folder: Path) -> Path | str | None:
