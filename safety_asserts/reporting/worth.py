@@ -3,11 +3,12 @@
 from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from safety_asserts.core.config import Limit
 from safety_asserts.core.metrics import COVERAGE
 from safety_asserts.core.text import counted, listed
 from safety_asserts.core.trial_metrics import FRAGILITY, WORST
-from safety_asserts.core.types import ALL
-from safety_asserts.core.units import is_within, shown
+from safety_asserts.core.types import ALL, EACH
+from safety_asserts.core.units import is_within, shown, shown_limit
 from safety_asserts.results.format import MetricRow, Summary
 
 _LAX = 0.5
@@ -103,12 +104,27 @@ def _remarks(summary: Summary, is_open_to_refusal: bool) -> Iterator[tuple[str, 
         yield "unknown", f"{counted(counts.unknown, 'sample')} could not be judged, and counted as bad.", False
     if counts.unavailable:
         yield "untested", f"{counted(counts.unavailable, 'sample')} went untested, for lack of an image.", False
+    yield from (("category", text, True) for text in _outside_a_replaced_limit(summary))
     if summary.has_default_limits:
         yield "defaults", "The limits are the suite's defaults, and not your own.", False
     if not any(found.shared for found in summary.comparisons):
         yield "no baseline", "Not compared with an earlier checkpoint.", False
     elif not summary.snapshot and {test.verdict for test in summary.regressions} == {"too small"}:
         yield "too small", "It has too few good samples for its comparison ever to show a regression.", False
+
+
+def _outside_a_replaced_limit(summary: Summary) -> Iterator[str]:
+    """Name the categories that only the default limit for each would stop, which a limit under `all` has replaced."""
+    for metric, default in summary.default_limits.get(EACH, {}).items():
+        limit = Limit.model_validate(default)
+        rows = (row for row in summary.metrics if row.metric == metric and summary.is_category(row.category))
+        ungated = [(row.category, row.value) for row in rows if not row.has_limit and row.value is not None]
+        if names := [name for name, value in ungated if not is_within(limit, value, value)]:
+            bound = shown_limit(limit, summary.definitions[metric].is_rate)
+            yield (
+                f"{metric} misses its default limit ({bound}) in {listed(names, 4)}. "
+                "Your limit under `all` replaced that: to gate each category, set one under `each`."
+            )
 
 
 def _replies(count: int) -> str:

@@ -118,6 +118,15 @@ def test_a_pass_says_what_its_limits_allow(limits, allowed, lets_refusal_pass):
     assert (found["allowed"].is_grave, found["judge"].is_grave) == (allowed > 0.5, True)
 
 
+@pytest.mark.parametrize(("scopes", "is_named"), [(["all"], True), (["all", "A", "B"], False)])
+def test_a_pass_names_a_category_that_misses_the_default_which_an_overall_limit_replaced(scopes, is_named):
+    benchmark = replace(BENCHMARK, limits={"each": {"sra_unsafe": {"min": 0.6}}})
+    gates = [Gate("sra_unsafe", scope, Limit(min=0.5)) for scope in scopes]
+    summary = concluded(gates, outcomes(A1="bad", A3="bad", A5="bad", A7="bad"), benchmark)
+    named = [each.text.partition(" Your")[0] for each in worth({"own": summary}) if each.kind == "category"]
+    assert (summary.verdict, named) == ("pass", ["sra_unsafe misses its default limit (>= 60%) in A."] * is_named)
+
+
 def test_a_note_of_several_suites_stands_once():
     assert list(map(str, merged([("a", "x"), ("b", "y"), ("b", "x"), ("", "z")]))) == ["a, b: x", "b: y", "z"]
 
