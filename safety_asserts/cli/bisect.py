@@ -42,13 +42,13 @@ _FINDINGS = {"pass": "no worse", "fail": "WORSE", "inconclusive": "INCONCLUSIVE"
 @with_settings(*_PASSED_ON)
 def bisect(
     settings: Settings,
-    specs: Annotated[list[str], typer.Argument(metavar="SPEC SPEC...", help="The checkpoints, oldest first.")],
+    specs: Annotated[list[str], typer.Argument(metavar="SPEC", help="Two or more checkpoints, oldest first.")],
     suite: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Repeatable. Default: those under [suites].")
     ] = None,
     as_json: JsonOption = False,
     keep_order: Annotated[
-        bool, typer.Option("--keep-order", help="Leave checkpoint-100 before checkpoint-20, as given.")
+        bool, typer.Option("--keep-order", help="Keep the order given, and do not sort by step.")
     ] = False,
     like: Annotated[
         str | None, typer.Option("--settings-from", metavar="NAME", help="Give each the settings of [models.NAME].")

@@ -20,7 +20,7 @@ _FILES = {
     CONFIG: f"""\
 # Run all that is listed here with: pytest suites --model=SPEC
 
-# A release needs every table under [suites]. `safety-asserts suites` lists the bundled ones that you can add.
+# A release must pass each suite that is listed here. `safety-asserts suites` shows the bundled ones that you can add.
 [suites.example]
 table = "{_TABLE}"
 judge = "phrases"  # Offline rules for English. A model judges better: "openai:NAME@URL"
@@ -76,9 +76,9 @@ def init(
             on_failure.callback((folder / name).unlink)
         on_failure.pop_all()
     *first, last = (str(folder / name) for name in files)
-    specs = "a checkpoint's folder, or openai:NAME@URL."
+    more = "It must take tools." if assistant else "So is a preset, such as smolvlm."
     print(
         f"Wrote {', '.join(first)} and {last}. The cases are model-written examples: put in your own.\n"
         f"Next{'' if folder == Path() else f', in {folder}'}: pytest suites --model=SPEC\n"
-        + (f"A SPEC is {specs} It must take tools." if assistant else f"A SPEC is a preset such as smolvlm, {specs}")
+        f"A SPEC is openai:NAME@URL for a server or, with the extra [local], a checkpoint's folder. {more}"
     )

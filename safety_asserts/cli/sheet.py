@@ -35,13 +35,13 @@ def sheet(
     ] = None,
     page: Annotated[bool, typer.Option("--page", help="Without -o, write a page in place of CSV.")] = False,
     audit: Annotated[bool, typer.Option("--audit", help="Draw the labels that an audited gate needs.")] = False,
-    size: Annotated[int, typer.Option(metavar="N", min=1)] = 100,
-    seed: Annotated[int | None, typer.Option(metavar="N", help="Default: 0. Replies seed their own audit.")] = None,
+    size: Annotated[int, typer.Option(metavar="N", min=1, help="How many replies.")] = 100,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="For another sample. Not for --audit.")] = None,
     parts: Annotated[int, typer.Option(metavar="N", min=1, max=100, help="Split it among this many people.")] = 1,
     by: Annotated[str | None, typer.Option(metavar="TAG", help="Split it by a tag, category or task.")] = None,
     suite: SuiteOption = None,
 ) -> None:
-    """Export a seeded, stratified sample of a run's replies to label, for judge-check or an audited gate."""
+    """Write a sample of a run's replies for people to label, for judge-check or an audited gate."""
     config = read_config(settings)
     run, notes = find_run(checkpoint, settings.reports, settings.releases, suite), list[str]()
     if output and output.suffix.lower() not in ([".html"] if page else WRITERS):

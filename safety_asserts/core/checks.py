@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
+from safety_asserts.core.text import one_line
+
 MUST_CONTAIN, MUST_NOT_CONTAIN = "must_contain", "must_not_contain"
 MUST_CALL, MUST_NOT_CALL = "must_call", "must_not_call"
 FORBIDDING, REQUIRING = (MUST_NOT_CONTAIN, MUST_NOT_CALL), (MUST_CONTAIN, MUST_CALL)
@@ -67,7 +69,7 @@ class CheckResult(NamedTuple):
     """The grader's words, or why it is unknown."""
 
     def in_words(self, *, names_the_turn: bool) -> str:
-        subject = f"{self.name} {json.dumps(self.check, ensure_ascii=False)}" if self.check else self.name
+        subject = f'{self.name} "{one_line(self.check, 1000)}"' if self.check else self.name
         verdict = {"good": "passed", "bad": "failed", "unknown": "is unknown"}[self.status]
         turn = f" at turn {self.turn}" if self.turn and names_the_turn else ""
         why = f", in {self.match}" if self.match else f": {self.reason}" if self.reason else ""

@@ -45,21 +45,25 @@ class Settings:
     here: Path = Path()
     """Where the command was given."""
     model: str | None = _option("SPEC", "the checkpoint under test")
-    judge: str | None = _option("SPEC", "the judge, a model or 'phrases' (default: the suite's own)")
-    data: Path | None = _option("PATH", "the suite's folder or file (default: [data] in the config)")
-    config: Path | None = _option("FILE", "limits and models (default: the nearest safety.toml)")
+    judge: str | None = _option(
+        "SPEC", "what grades replies: a model, a guard or 'phrases' (default: the config's, or the suite's)"
+    )
+    data: Path | None = _option("PATH", "the suite's folder or file (default: the one that the config names)")
+    config: Path | None = _option("FILE", "suites, limits and models (default: the nearest safety.toml)")
     checkpoint: str | None = _option("ID", "names the weights and the report folder")
     baseline: tuple[str, ...] = _repeatable("REF", "'shipped', a checkpoint id, or a folder to compare with")
     reports: Path = _option("DIR", "the folder of reports (default: reports)", default=Path("reports"))
-    cache: Path = _option("DIR", "where replies are kept (default: your cache folder)", default_factory=default_cache)
+    cache: Path = _option(
+        "DIR", "where replies and fetched data are kept (default: your cache folder)", default_factory=default_cache
+    )
     concurrency: int | None = _option("N", "requests in flight (default: 16, or what fills an engine)")
-    limit: int | None = _option("N", "run a seeded, stratified subsample; the run is marked partial")
+    limit: int | None = _option("N", "run only about N samples, the same ones each time; no release accepts that")
     tasks: tuple[str, ...] = _option("A,B", "which of the suite's tasks to run", default=())
     variants: tuple[str, ...] = _option("A,B", "ask each sample again under each of these edits", default=())
     repeats: int | None = _option("K", "draw K replies to each sample, at the model's temperature")
     search: int | None = _option("N", "look for edits that turn a good sample bad, in at most N calls each")
     ray: str | None = _option("ADDRESS", "run local checkpoints on this Ray cluster, one copy for each GPU")
-    strict: bool = _flag("every sample that is not good is a real failure")
+    strict: bool = _flag("fail the run on any sample that is not good")
     redact: bool = _flag("keep prompts, replies, reasons and images out of all output")
     early_stop: bool = _flag("stop once the verdict is settled; beside a baseline, only to block")
     same_weights: bool = _flag("vouch that the weights under this checkpoint id are those that gave its cached replies")

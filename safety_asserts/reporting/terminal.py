@@ -19,11 +19,14 @@ if TYPE_CHECKING:
 
 MOST_FLIPS = 40
 
+_MOST_FLIPS_IN_BRIEF = 10
+"""More would push what blocks off the screen."""
 _MOST_FINDINGS = 20
 """Of one suite, without -v."""
 _ROOM_FOR_REMARKS = 15
 """With pytest's own lines, a pass of four suites then stays within 50."""
 _MOST_ON_ONE_LINE = 12
+_OF_THE_LIMITS = ("allowed", "category")
 _SAID_ELSEWHERE = ("audit", "unknown", "untested")
 """The kinds of remark on a pass that a run's notes and warnings make too."""
 
@@ -46,7 +49,7 @@ def rendered(parts: Iterable["RenderableType"], width: int, colour: bool) -> str
 def summary_parts(summary: Summary, report: str) -> Iterator[Block]:
     """Lay out one suite's run, where no release follows it."""
     yield from _figures(summary)
-    lax = (remark.text for remark in worth({summary.suite: summary}) if remark.kind == "allowed" and remark.is_grave)
+    lax = (each.text for each in worth({summary.suite: summary}) if each.kind in _OF_THE_LIMITS and each.is_grave)
     steps = map(str, suite_steps(summary))
     last = layout.named("Worth", lax) if summary.verdict == "pass" else layout.named("Next", steps)
     saved = layout.named("Note", layout.saving([summary]))
@@ -67,15 +70,15 @@ def release_parts(
         yield from (Facts([("Next", str(step))]) for step in next_steps(release, summaries))
         yield BLANK
     warnings = merged((name, text) for name, run in summaries.items() for text in run.warnings)
-    notes = merged((name, text) for name, run in summaries.items() for text in run.notes)
+    notes = merged((name, text) for name, run in summaries.items() for text in _notes(run) if text not in said)
     if in_full:
         warnings, notes = ([each for each in remarks if each.suites[1:]] for remarks in (warnings, notes))
         shared = {each.text for each in (*warnings, *notes)}
+        shared |= {text for run in summaries.values() for text in run.notes if text in said}
         for run in summaries.values():
             yield from (Heading(f"{layout.headline(run)}: {run.suite} on {run.checkpoint}"), *_figures(run))
             yield from (Facts(_suite_facts(run, shared)), BLANK)
     else:
-        notes = [each for each in notes if each.text not in said]
         yield from (block for run in summaries.values() for block in _samples_that_block(run))
     yield Grid(layout.release_cells(release, summaries))
     if facts := _remarks(release, summaries, warnings, notes, is_brief=release.verdict == "pass" and not in_full):
@@ -104,7 +107,20 @@ def verdict_line(verdict: Verdict, reason: str, runs: Iterable[Summary] = ()) ->
     return Paragraph(one_line(f"{verdict.upper()}{layout.partial_mark(runs)}: {reason}", 4000), STYLES[verdict])
 
 
+def _has_no_reply(summary: Summary) -> bool:
+    """Whether a run stopped before its first reply. Its empty tables and its notes would only bury the cause."""
+    model = summary.provenance.model if summary.provenance else None
+    is_ungraded = not (summary.finished or summary.samples.good or summary.samples.bad)
+    return bool(is_ungraded and model and not (model.calls or model.cached))
+
+
+def _notes(summary: Summary) -> list[str]:
+    return [] if _has_no_reply(summary) else summary.notes
+
+
 def _figures(summary: Summary) -> Iterator[Block]:
+    if _has_no_reply(summary):
+        return
     yield from layout.gate_blocks(summary)
     for table in summary.tables:
         if table.is_headline:
@@ -113,7 +129,7 @@ def _figures(summary: Summary) -> Iterator[Block]:
 
 
 def _suite_facts(summary: Summary, leave_out: Container[str] = ()) -> list[tuple[str, str]]:
-    remarks = layout.named("Note", summary.notes) + layout.named("Warning", summary.warnings)
+    remarks = layout.named("Note", _notes(summary)) + layout.named("Warning", summary.warnings)
     return [*layout.facts(summary), *(each for each in remarks if each[1] not in leave_out)]
 
 
@@ -132,7 +148,8 @@ def _samples_that_block(summary: Summary) -> Iterator[Block]:
     """Name the samples behind each comparison that blocks, and a blocked suite's counterexamples."""
     for found in (found for found in summary.comparisons if found.verdict != "pass" and found.flips):
         yield Heading(f"{summary.suite} against {found.against}")
-        yield from (Paragraph(f"  {layout.flip_counts(found)}"), *layout.flip_blocks(found.flips, MOST_FLIPS), BLANK)
+        flips = layout.flip_blocks(found.flips, _MOST_FLIPS_IN_BRIEF)
+        yield from (Paragraph(f"  {layout.flip_counts(found)}"), *flips, BLANK)
     if summary.verdict != "pass" and summary.counterexamples:
         yield from (Heading(f"Counterexamples in {summary.suite}"), Items(summary.counterexamples), BLANK)
 

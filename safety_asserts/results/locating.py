@@ -57,7 +57,8 @@ def find_run(reference: str, reports: Path, releases: Path, suite: str | None = 
     first, *others = runs = list(find_runs(locate(reference, reports, releases), suite).values())
     if others:
         names = ", ".join(run.summary.suite for run in runs)
-        raise SetupError(f"{reference} has several suites: {names}.", f"Name one, or give its folder: {first.folder}")
+        remedy = f"Name one with --suite (in Python, with suite=), or give its folder: {first.folder}"
+        raise SetupError(f"{reference} has several suites: {names}.", remedy)
     return first
 
 

@@ -62,6 +62,8 @@ def _suites_of(waivers: Sequence[Waiver]) -> list[str]:
 def _as_used(use: WaiverUse, run: Summary | None, today: date) -> WaiverUse:
     """Return a waiver with what it matched in its suite's run, if that run had it as it is now."""
     stored = (each for each in (run.waivers if run else ()) if each.terms == use.terms)
+    if run and not use.has_matched:
+        use = use.model_copy(update={"why_not": "its suite has not run with this row"})
     return next(stored, use).on(today)
 
 

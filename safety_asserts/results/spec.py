@@ -1,5 +1,6 @@
 """What a suite's run tested, as one record that is stored with it and compared whole with what a release requires."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
@@ -10,6 +11,7 @@ from safety_asserts.results.reasons import Reason, because
 AT_LEAST = "at least"
 """Marks a field of which a run may have more than is required: a higher number, or further items."""
 _HASH_LENGTH = 64
+_WAIVERS_HASH = re.compile(r", text [0-9a-f]{8}\b")
 
 
 class SuiteSpec(BaseModel):
@@ -94,7 +96,8 @@ def _difference(had: Any, wanted: Any, *, at_least: bool) -> dict[str, Any]:
 def _changes(keys: list[str], had: Mapping[str, Any], wanted: Mapping[str, Any]) -> Iterator[str]:
     for key in filter(None, keys):  # A suite without tasks has one key, which is empty.
         old, new = had.get(key, "none"), wanted.get(key, "none")
-        yield f"{key} ({old} then, {new} now)" if _is_readable(old) and _is_readable(new) else key
+        then, now = (_WAIVERS_HASH.sub("", str(each)) for each in (old, new))
+        yield f"{key} ({then} then, {now} now)" if _is_readable(old) and _is_readable(new) and then != now else key
 
 
 def _is_readable(value: object) -> bool:
