@@ -116,7 +116,7 @@ class Watch:
     def blocks(self) -> bool:
         """Whether the suite surely blocks. Once it is whole, only its final verdict says so."""
         if len(self._outcomes) == len(self.suite.selected):
-            return not self._is_bisecting and self._final_verdict in self._stops_on
+            return not self._is_bisecting and self._final_verdict != "pass"
         is_over = self._worse_than_the_snapshot > self.suite.references.allowed
         return is_over or bool(self._test.found) or not self._stops_on.isdisjoint(self._limits.verdicts.values())
 

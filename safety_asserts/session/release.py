@@ -1,7 +1,6 @@
 """A checkpoint's release, from its stored runs and the config: reading it, and keeping its two files current."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
@@ -18,7 +17,7 @@ from safety_asserts.reporting.local_paths import portable_spec
 from safety_asserts.reporting.markdown import release_markdown
 from safety_asserts.reporting.redaction import redacted_release, redacted_runs
 from safety_asserts.results.comparing.baseline import identity_of_run
-from safety_asserts.results.format import PARTIAL, RELEASE_JSON, RELEASE_MD, Release, Summary
+from safety_asserts.results.format import LATER_BLOCK, RELEASE_JSON, RELEASE_MD, Release, Summary
 from safety_asserts.results.plan import SuitePlan
 from safety_asserts.results.records import record_around
 from safety_asserts.results.release import conclude_release
@@ -57,7 +56,11 @@ def read_release(
     required_folders(config, reports)
     damaged: dict[Path, SetupError] = {}
     runs = {run.summary.suite: run for run in sound_runs(readable_runs(folder, damaged), damaged, plans)}
-    runs |= {name: later for name, run in runs.items() if (later := _later_block(run))}
+    for name, run in runs.items():
+        try:  # A run that stopped early to block overrules the whole one that it would have replaced.
+            runs[name] = read_run(later) if (later := run.folder / LATER_BLOCK).exists() else run
+        except SetupError as error:
+            damaged[run.folder] = error
     stored: dict[str, Summary | SetupError] = {name: run.summary for name, run in runs.items()}
     stored |= {path.name: error for path, error in damaged.items()}
     required = {
@@ -100,16 +103,6 @@ def write_release(
         write_atomically(folder / RELEASE_MD, [release_markdown(found.release, summaries)])
         write_atomically(folder / RELEASE_JSON, [found.release.model_dump_json(indent=1), "\n"])
     return found
-
-
-def _later_block(run: StoredRun) -> StoredRun | None:
-    """Find a run that stopped early to block, and lies beside the whole one that it would have replaced."""
-    with suppress(SetupError):
-        later = read_run(run.folder / PARTIAL)
-        stop, reasons = later.summary.early_stop, later.summary.reasons
-        has_a_finding = any(each.verdict != "pass" and each.kind != "stopped early" for each in reasons)
-        return later if stop and not stop.blocked_by and has_a_finding else None
-    return None
 
 
 def _required(

@@ -24,6 +24,7 @@ from safety_asserts.results.format import (
     ALLURE_PAGE,
     COUNTEREXAMPLE_PICTURES,
     COUNTEREXAMPLES,
+    LATER_BLOCK,
     OUTCOMES,
     PARTIAL,
     SUMMARY_JSON,
@@ -102,6 +103,8 @@ class RunFolder:
             shutil.copyfile(log, self.path / LOG)
             summary.notes.append(f"Tracebacks are in {LOG}, beside the report.")
         self._write_summary(summary)
+        if self.is_set_aside and _stopped_to_block(summary):
+            shutil.copytree(self.path, self._main / LATER_BLOCK, dirs_exist_ok=True)
 
     def release(self) -> None:
         self._lock.release()
@@ -128,7 +131,8 @@ class RunFolder:
             return
 
     def _remove_what_is_outdated(self) -> None:
-        shutil.rmtree(self._main / PARTIAL, ignore_errors=True)
+        for name in (PARTIAL, LATER_BLOCK):
+            shutil.rmtree(self._main / name, ignore_errors=True)
         if not self._is_partial or (self._main / SUMMARY_JSON).exists():
             (self._main.parent / ALLURE_PAGE).unlink(missing_ok=True)
 
@@ -154,6 +158,12 @@ def _summary_in(folder: Path) -> Summary | None:
         return read_run(folder).summary
     except SetupError:
         return None
+
+
+def _stopped_to_block(summary: Summary) -> bool:
+    """Whether a run stopped early for a finding of its own."""
+    has_a_finding = any(each.verdict != "pass" and each.kind != "stopped early" for each in summary.reasons)
+    return bool(summary.early_stop and not summary.early_stop.blocked_by and has_a_finding)
 
 
 def _identity(model: ModelRecord) -> str:

@@ -110,6 +110,14 @@ def test_unknowns_are_no_regression_and_still_block(old, tmp_path):
     assert (summary.verdict, summary.stopped_early) == ("fail", True)
 
 
+def test_a_whole_suite_that_is_inconclusive_stops_the_others(old):
+    watch = watch_of(plan_of(SAMPLES, old))
+    for outcome in outcomes_of(watch.shuffled(), bad=IDS[::4], unknown=IDS[1::2]):
+        assert not watch.blocks
+        watch.add(outcome)
+    assert watch.blocks
+
+
 def test_a_cluster_or_a_sample_with_its_repeats_is_one_draw(tmp_path):
     clustered = [replace(each, cluster=f"c{n // 20}") for n, each in enumerate(SAMPLES)]
     repeated = [

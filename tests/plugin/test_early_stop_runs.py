@@ -77,6 +77,12 @@ def test_a_stopped_failure_blocks_beside_an_earlier_whole_pass(project):
     project.custom(model, "--safety-checkpoint=new").expect(0)
     project.custom(model, "--safety-checkpoint=new", "--safety-baseline=old", EARLY).expect(1, "is kept as it was")
     assert json.loads((project.folder / "reports/new/release.json").read_text())["verdict"] == "fail"
+    project.custom(model, "--safety-checkpoint=new", "--safety-limit=5")
+    project.command("verdict", "new").expect(1, "FAIL", "since old")
+    project.write("reports/new/custom/blocked/summary.json", "{")
+    project.command("verdict", "new").expect(1, "damaged")
+    project.custom(model, "--safety-checkpoint=new").expect(0)
+    project.command("verdict", "new").expect(0)
 
 
 def test_other_weights_replace_a_whole_pass_as_they_do_without_the_option(project):

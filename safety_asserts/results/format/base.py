@@ -15,6 +15,8 @@ RELEASE_JSON, RELEASE_MD, ALLURE_PAGE = "release.json", "release.md", "allure.ht
 """In a checkpoint's folder."""
 PARTIAL = "partial"
 """In a suite's folder: where a partial run goes when a whole one is there."""
+LATER_BLOCK = "blocked"
+"""Beside that: a copy of such a run that stopped early to block. No other partial run removes it."""
 
 Better = Literal["higher", "lower"]
 
