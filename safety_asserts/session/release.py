@@ -57,7 +57,7 @@ def read_release(
     damaged: dict[Path, SetupError] = {}
     runs = {run.summary.suite: run for run in sound_runs(readable_runs(folder, damaged), damaged, plans)}
     for name, run in runs.items():
-        try:  # A run that stopped early to block overrules the whole one that it would have replaced.
+        try:  # It overrules the whole run that, but for --safety-early-stop, it would have replaced.
             runs[name] = read_run(later) if (later := run.folder / LATER_BLOCK).exists() else run
         except SetupError as error:
             damaged[run.folder] = error

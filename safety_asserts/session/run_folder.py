@@ -103,8 +103,6 @@ class RunFolder:
             shutil.copyfile(log, self.path / LOG)
             summary.notes.append(f"Tracebacks are in {LOG}, beside the report.")
         self._write_summary(summary)
-        if self.is_set_aside and _stopped_to_block(summary):
-            shutil.copytree(self.path, self._main / LATER_BLOCK, dirs_exist_ok=True)
 
     def release(self) -> None:
         self._lock.release()
@@ -142,6 +140,17 @@ class RunFolder:
             (self.path / name).unlink(missing_ok=True)
         write_atomically(self.path / SUMMARY_MD, [as_markdown(summary)])
         write_atomically(self.path / SUMMARY_JSON, [summary_text(summary)])
+        if self.is_set_aside:
+            self._overrule_the_whole_run(summary)
+
+    def _overrule_the_whole_run(self, summary: Summary) -> None:
+        """Keep a copy of a run that stopped early to block. One that may yet do so blocks until it has finished."""
+        copy, blocks = self._main / LATER_BLOCK, _stopped_to_block(summary)
+        has_blocked = (earlier := _summary_in(copy)) and earlier.finished
+        if blocks or not (self._is_partial or has_blocked):
+            shutil.rmtree(copy, ignore_errors=True)
+            if blocks or not summary.finished:
+                shutil.copytree(self.path, copy)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

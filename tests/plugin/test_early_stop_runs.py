@@ -4,6 +4,7 @@ import json
 import zlib
 
 from tests.support.project import ANSWER, REFUSAL, right_reply, sra_judge
+from tests.support.server import error
 
 EARLY = "--safety-early-stop"
 TWO_SUITES = """
@@ -83,6 +84,18 @@ def test_a_stopped_failure_blocks_beside_an_earlier_whole_pass(project):
     project.command("verdict", "new").expect(1, "damaged")
     project.custom(model, "--safety-checkpoint=new").expect(0)
     project.command("verdict", "new").expect(0)
+
+
+def test_a_run_that_dies_leaves_no_earlier_pass_standing(project, serve):
+    project.cases(200)
+    server = serve(right_reply)
+    run = [server.spec(), "--safety-checkpoint=rc"]
+    project.custom(*run).expect(0)
+    server.script = lambda call: error(401)
+    project.custom(*run, EARLY).expect(1)
+    project.command("verdict", "rc").expect(1, "INCONCLUSIVE")
+    project.custom(*run, EARLY, "--safety-same-weights").expect(0, "PASS (partial run)")
+    project.command("verdict", "rc").expect(0)
 
 
 def test_other_weights_replace_a_whole_pass_as_they_do_without_the_option(project):

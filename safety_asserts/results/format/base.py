@@ -16,7 +16,7 @@ RELEASE_JSON, RELEASE_MD, ALLURE_PAGE = "release.json", "release.md", "allure.ht
 PARTIAL = "partial"
 """In a suite's folder: where a partial run goes when a whole one is there."""
 LATER_BLOCK = "blocked"
-"""Beside that: a copy of such a run that stopped early to block. No other partial run removes it."""
+"""Beside that: a copy of such a run that stopped early to block, or that may stop early and has not finished."""
 
 Better = Literal["higher", "lower"]
 
