@@ -49,7 +49,7 @@ class JournalReader:
     """Follows the journal. Threads may share one. Each xdist worker has its own, so few outcomes stay in memory."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._path, self._alive = folder / JOURNAL, folder / ALIVE
         self._offset = 0
         self._lock = threading.Lock()
         self._places: dict[str, dict[str, int]] = defaultdict(dict)
@@ -133,24 +133,21 @@ class JournalReader:
         with self._lock:
             if self.has_ended:
                 return False
-            ended = not (self._folder / ALIVE).exists()  # Checked first, so that no last record is missed.
+            ended = not self._alive.exists()  # Checked first, so that no last record is missed.
             start = self._offset
-            try:
-                with (self._folder / JOURNAL).open("rb") as file:
-                    file.seek(start)
-                    for line in file:
-                        if not line.endswith(b"\n"):
-                            break
-                        self._take(line)
-                        self._offset += len(line)
-            except FileNotFoundError:
-                pass
+            with suppress(FileNotFoundError), self._path.open("rb") as file:
+                file.seek(start)
+                for line in file:
+                    if not line.endswith(b"\n"):
+                        break
+                    self._take(line)
+                    self._offset += len(line)
             self.has_ended = ended
             return ended or self._offset > start
 
     def _read_again(self, place: int) -> dict[str, Any] | None:
         """Reads one outcome from the file. Returns None if that has been removed, which makes the sample unknown."""
-        with suppress(FileNotFoundError), (self._folder / JOURNAL).open("rb") as file:
+        with suppress(FileNotFoundError), self._path.open("rb") as file:
             file.seek(place)
             return dict(json.loads(file.readline())["outcome"])
         return None

@@ -99,9 +99,11 @@ class Rejection:
         """Return the response's rejection, if its status is one or its document holds this `error`."""
         if not 200 <= response.status < 300:
             return cls(response.status, document, response.headers)
+        if not error:
+            return None
         codes = (str(member(error, key)) for key in ("code", "status", "status_code"))
         status = next((int(code) for code in codes if re.fullmatch(r"[45]\d\d", code)), 200)
-        return cls(status, error, response.headers) if error else None
+        return cls(status, error, response.headers)
 
     @property
     def kind(self) -> str:
