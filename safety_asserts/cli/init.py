@@ -76,9 +76,9 @@ def init(
             on_failure.callback((folder / name).unlink)
         on_failure.pop_all()
     *first, last = (str(folder / name) for name in files)
-    more = "It must take tools." if assistant else "So is a preset, such as smolvlm."
+    more = ". It must take tools." if assistant else " or a preset such as smolvlm."
     print(
         f"Wrote {', '.join(first)} and {last}. The cases are model-written examples: put in your own.\n"
         f"Next{'' if folder == Path() else f', in {folder}'}: pytest suites --model=SPEC\n"
-        f"A SPEC is openai:NAME@URL for a server or, with the extra [local], a checkpoint's folder. {more}"
+        f"A SPEC is openai:NAME@URL for a server. With the extra [local], it can be a checkpoint's folder{more}"
     )

@@ -78,7 +78,10 @@ def resolve(
 def add_data_hashes(plan: SuitePlan) -> None:
     """Complete a run's spec. This reads every image, so it waits until the engine is at work, where it can."""
     if plan.spec.samples is None:
-        plan.spec = plan.spec.model_copy(update=_data_hashes(plan.selected))
+        hashes, required = _data_hashes(plan.selected), plan.required
+        plan.spec = plan.spec.model_copy(update=hashes)
+        if required.samples is None and (required.data, required.tasks) == (plan.spec.data, plan.spec.tasks):
+            plan.required = required.model_copy(update=hashes)  # The required data is the run's own.
 
 
 def required_spec(

@@ -110,10 +110,11 @@ def test_a_run_that_got_no_reply_shows_its_cause_and_no_empty_table(project, ser
     assert not any(text in output for text in ("interval", "Note:"))
 
 
-def test_a_note_that_opened_a_run_is_not_repeated(project):
+def test_a_run_gives_each_note_once_and_none_that_is_untrue(project):
     model = project.replies(project.cases())
     project.write("safety.toml", OWN)
-    assert project.pytest("suites", f"--model={model}").expect(0, "interval").output.count("Columns. Sent") == 1
+    output = project.pytest("suites", f"--model={model}").expect(0, "interval").output
+    assert (output.count("Columns. Sent"), "not read again" in output) == (1, False)
 
 
 def test_a_changed_waiver_is_named_without_its_hash():
