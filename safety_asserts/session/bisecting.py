@@ -9,6 +9,7 @@ from safety_asserts.core.errors import SetupError
 from safety_asserts.core.types import Verdict, worst_verdict
 from safety_asserts.results.comparing.baseline import baseline_of_run
 from safety_asserts.results.comparing.diff import SuiteDiff, diff
+from safety_asserts.results.reasons import in_words
 from safety_asserts.results.stored import StoredRun
 
 ASSUMPTION = "Bisection assumes one change: once a checkpoint is worse than the first, every later one is too."
@@ -121,11 +122,11 @@ def _against(first: Runs, runs: Runs, margin: float | None) -> tuple[Verdict, st
     if runs is first:
         return "pass", "The others are compared with it."
     try:
-        comparisons = {each.new.summary.suite: each.comparison for each in _diffs(first, runs, margin)}
+        comparisons = [each.comparison for each in _diffs(first, runs, margin)]
     except SetupError as error:  # The data has changed meanwhile.
         return "inconclusive", f"{error.cause} {error.remedy}"
-    verdict = worst_verdict(each.verdict for each in comparisons.values())
-    return verdict, " ".join(f"{name}: {each.reason}" for name, each in comparisons.items() if each.verdict == verdict)
+    verdict = worst_verdict(each.verdict for each in comparisons)
+    return verdict, in_words(reason for each in comparisons if each.verdict == verdict for reason in each.reasons)
 
 
 def _diffs(old: Runs, new: Runs, margin: float | None) -> list[SuiteDiff]:

@@ -24,7 +24,7 @@ def test_it_finds_the_first_bad_one_among_globbed_names(project):
     specs = checkpoints(project, range(20, 200, 20), bad_from=80)
     status, found = bisect(project, *sorted(specs))
     assert (status, found["last_good"], found["first_bad"]) == (1, "replay:step-60.csv", "replay:step-80.csv")
-    assert len(found["runs"]) == 5
+    assert (len(found["runs"]), found["reason"].count("custom: ")) == (5, 1)
     assert len(found["diff"][0]["worse"]) == 12
 
 
