@@ -59,11 +59,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--against", metavar="COMMIT", help="an earlier commit, to run side by side")
     parser.add_argument("--inspect", type=Path, help="the `inspect` command, from an environment of its own")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--samples", type=int, default=SAMPLES)
     options = parser.parse_args()
     server, waiting = Server(DELAY), (math.ceil(options.samples / IN_FLIGHT) + 1) * DELAY
     seconds: dict[str, list[float]] = {}
+    peaks: dict[str, list[float]] = {}
     calls: dict[str, dict[str, int]] = {}
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -81,14 +82,17 @@ def main() -> None:
             return cost
 
         runs = runs_of(server, folder, options.against)
-        # Watching the memory takes time, so it has runs of its own. They also leave the bytecode for the timed ones.
-        megabytes = {run.label: cost_of(run, watch_memory=True).megabytes for run in runs if run.clears}
+        for run in (cold_runs := [run for run in runs if run.clears]):  # These leave the bytecode for the others.
+            cost_of(run)
+        for run in cold_runs * options.rounds:  # Watching the memory takes time, so it has runs of its own.
+            peaks.setdefault(run.label, []).append(cost_of(run, watch_memory=True).megabytes)
         for run in runs * options.rounds:
             seconds.setdefault(run.label, []).append(cost_of(run).seconds)
         if options.inspect:
             shutil.copy(Path(__file__).with_name("inspect_task.py"), folder)
             once = Run("Inspect AI, once", [str(options.inspect), "eval", "inspect_task.py", "--display=none"])
             seconds[once.label] = [cost_of(once).seconds]
+    megabytes = {label: median(each) for label, each in peaks.items()}
     print(f"The waiting time alone is {waiting:.1f} s. Medians of {options.rounds}:")
     for label, each in seconds.items():
         memory = f", peak {megabytes[label]:.0f} MB" if label in megabytes else ""
