@@ -20,6 +20,7 @@ _NEEDED_SOON = (
     "safety_asserts.models.endpoint.provider",
     "safety_asserts.models.endpoint.model",
     "safety_asserts.models.endpoint.aiohttp_connection",
+    *(f"PIL.{name}ImagePlugin" for name in ("Bmp", "Gif", "Jpeg", "Ppm", "Png")),  # Pillow loads these for any image.
 )
 
 

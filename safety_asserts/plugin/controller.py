@@ -6,7 +6,6 @@ import sys
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -81,7 +80,7 @@ class Controller:
             terminal.write_line(printable(self._opening))
             terminal.flush()
             self._progress = Progress(self._session.journal, self._session.total, is_brief=self._is_brief)
-            import_module("rich.table")  # For the summary, while the engine has nothing to show yet.
+            rendered([], 0, colour=False)  # Loads the summary's code, while the engine has nothing to show yet.
         gc.freeze()  # Tests and samples live to the end, and every full collection would walk them again.
 
     def dry_run(self) -> None:

@@ -13,6 +13,8 @@ from safety_asserts.engine.launching import IdleEngine, loading_code
 IDLE_ENGINE = pytest.StashKey[IdleEngine]()
 
 _RUNS_NO_TEST = ("collectonly", "setupplan", "safety_dry_run", "help", "showfixtures")
+_FOR_SYRUPYS_SNAPSHOT = {"_syrupy_apply_ide_patches", "request"}
+"""syrupy gives every test these fixtures, and pytest would look them up for each sample."""
 
 
 def launch_engine(config: pytest.Config) -> None:
@@ -54,9 +56,10 @@ class Shortcuts:
         if (function := (item.parent, item.originalname)) not in self._locations:
             path, line, name = item.location
             self._locations[function] = path, line, name.removesuffix(item.name)
-            # It is listed for syrupy's fixture of the whole session, and pytest would build one for each test.
-            if "request" in item.fixturenames and "request" not in signature(item.function).parameters:
-                item.fixturenames.remove("request")  # The samples of a function share this list.
+            if "snapshot" not in item.fixturenames:
+                unused = _FOR_SYRUPYS_SNAPSHOT.difference(signature(item.function).parameters)
+                # The samples of a function share this list.
+                item.fixturenames[:] = [name for name in item.fixturenames if name not in unused]
         path, line, classes = self._locations[function]
         item.location = path, line, classes + item.name
 

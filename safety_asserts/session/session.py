@@ -26,7 +26,7 @@ from safety_asserts.reporting.worth import merged
 from safety_asserts.results.comparing.variants import counterexample_in_words
 from safety_asserts.results.comparisons import reservations
 from safety_asserts.results.conclude import Ending, SuiteTestResult, conclude, with_the_lost
-from safety_asserts.results.format import SUMMARY_JSON, Release, Summary
+from safety_asserts.results.format import SUMMARY_JSON, OutcomeRow, Release, Summary
 from safety_asserts.results.gates.audit import with_labels
 from safety_asserts.results.plan import RunPlan, SuitePlan
 from safety_asserts.results.provenance import judge_record, provenance, several_models
@@ -108,8 +108,9 @@ class Session:
             self._update_release()
         problems.raise_all()
         self._engine = engine(plan.for_the_engine(), self._work_folder)
-        for suite in plan.suites:
+        for suite in plan.suites:  # This and the schema use the wait for the first outcome.
             add_data_hashes(suite)
+        OutcomeRow.model_rebuild()
 
     def opening_lines(self, *, is_brief: bool) -> list[str]:
         plan, lines = self.plan, []
