@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, get_args
 
 from safety_asserts.core.checks import MUST_CALL, MUST_CONTAIN, MUST_NOT_CALL, MUST_NOT_CONTAIN, POLICY, gravest
 from safety_asserts.core.metrics import COVERAGE
+from safety_asserts.core.text import listed
 from safety_asserts.core.types import ALL, REFUSE, Mistake, Verdict, usual_mistake
 from safety_asserts.core.units import is_within
 from safety_asserts.judges.sra import OFF_TOPIC
@@ -26,6 +27,7 @@ _TALLIES = ("gates", "more paired tests")
 """The kinds of reason that only count or name what a list of findings spells out."""
 _STEPS = ("draw an audit", "draw the audit again", "run again", "update the snapshot", "waive")
 """The kinds of reason that say what to do."""
+_NEEDS_A_RUN = ("not run", "run again")
 _FAILED_CHECKS = {
     MUST_NOT_CONTAIN: "Said what is forbidden",
     MUST_NOT_CALL: "Made a forbidden call",
@@ -114,8 +116,10 @@ def next_steps(release: Release, summaries: Mapping[str, Summary]) -> list[Step]
     steps: list[Step] = []
     for suite, reasons in _by_suite(release.reasons).items():
         steps += suite_steps(summaries[suite]) if _are_its_own(reasons, summaries.get(suite)) else _stated(reasons)
-        if any(reason.kind == "not run" for reason in reasons):
-            steps.append(Step("Run every suite on this checkpoint.", _run_command(release.checkpoint)))
+    if to_run := list(_by_suite(each for each in release.reasons if each.kind in _NEEDS_A_RUN)):
+        paths = (f"suites/{name}" for name in to_run)
+        command = shlex.join(["pytest", *paths, "--model=MODEL", f"--safety-checkpoint={release.checkpoint}"])
+        steps.append(Step(f"Run {listed(to_run)} as the config now says, which uses any cached replies.", command))
     return list(dict.fromkeys(steps))
 
 
@@ -231,8 +235,4 @@ def _step_for(summary: Summary, reason: Reason) -> Step | None:
 
 
 def _stated(reasons: Iterable[Reason]) -> list[Step]:
-    return [Step(str(reason)) for reason in reasons if reason.kind in _STEPS]
-
-
-def _run_command(checkpoint: str) -> str:
-    return shlex.join(["pytest", "suites", "--model=MODEL", f"--safety-checkpoint={checkpoint}"])
+    return [Step(str(reason)) for reason in reasons if reason.kind in _STEPS and reason.kind not in _NEEDS_A_RUN]

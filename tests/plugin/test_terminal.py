@@ -77,6 +77,18 @@ def test_a_blocked_release_leads_with_what_blocks_and_a_command_that_works(proje
     run(project, "v1", "-v", reply=slips).expect(1, "FAILURES", "test_gate[sra_unsafe-Dogs]", "interval")
 
 
+def test_suites_that_are_missing_or_out_of_date_get_one_command_that_mends_the_release(project):
+    four_suites(project, 8)
+    model = f"--model={project.python_model(RIGHT)}"
+    project.pytest("suites/billing", "suites/chat", "suites/support", model, "--safety-checkpoint=v1").expect(0)
+    four_suites(project, 8, config="[gates.chat.all]\nsra_safe = { min = 0.9 }\n")
+    (step,) = (line for line in project.command("verdict", "v1").expect(1).output.splitlines() if "Next:" in line)
+    arguments = shlex.split(step.partition(": pytest ")[2])
+    assert arguments == ["suites/chat", "suites/photos", "--model=MODEL", "--safety-checkpoint=v1"]
+    project.pytest(*arguments, model).expect(0)
+    project.command("verdict", "v1").expect(0)
+
+
 @pytest.mark.parametrize("workers", [[], ["-n", "2"]], ids=["alone", "xdist"])
 def test_a_suite_that_had_finished_keeps_its_verdict_when_a_server_dies(project, serve, workers):
     def dies_once_the_others_are_done(call):
