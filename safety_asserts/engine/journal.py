@@ -20,7 +20,8 @@ JOURNAL = "journal.jsonl"
 ALIVE = "alive"
 """This file exists while the engine may still write. Removing a file works even on a full disk."""
 
-_POLL_SECONDS = 0.01
+_SHORTEST_PAUSE, _LONGEST_PAUSE, _PAUSE_SHARE = 0.01, 0.05, 0.02
+"""In seconds, and as a share of the run so far. Tests that run in bursts leave more of the processor to the engine."""
 _MOST_KEPT = 5000
 _OUTCOME_FIELDS = [field.name for field in fields(Outcome) if field.name != "sample"]
 
@@ -50,7 +51,7 @@ class JournalReader:
 
     def __init__(self, folder: Path) -> None:
         self._path, self._alive = folder / JOURNAL, folder / ALIVE
-        self._offset = 0
+        self._offset, self._start = 0, time.monotonic()
         self._lock = threading.Lock()
         self._places: dict[str, dict[str, int]] = defaultdict(dict)
         """Where each outcome's line starts, by suite and sample id."""
@@ -125,7 +126,7 @@ class JournalReader:
             if self.has_ended:
                 return False
             if not self.read():
-                time.sleep(_POLL_SECONDS)
+                time.sleep(min(_LONGEST_PAUSE, max(_SHORTEST_PAUSE, (time.monotonic() - self._start) * _PAUSE_SHARE)))
         return True
 
     def read(self) -> bool:
