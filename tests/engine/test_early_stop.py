@@ -101,6 +101,18 @@ def test_one_slow_reply_does_not_hold_up_a_stop(old):
     assert (summary.verdict, len(asked) < 100) == ("fail", True)
 
 
+def test_what_was_in_flight_at_a_stop_lowers_its_p_and_never_raises_it(old):
+    def p_after(bad_count, count):
+        watch = watch_of(plan_of(SAMPLES, old))
+        order = watch.shuffled()
+        for outcome in outcomes_of(order[:count], bad=[each.id for each in order[:bad_count]]):
+            watch.add(outcome)
+        return watch.stop([watch]).regression.p
+
+    assert p_after(80, 80) < p_after(30, 30) / 1000
+    assert p_after(30, 100) == p_after(30, 30) < 0.02
+
+
 def test_unknowns_are_no_regression_and_still_block(old, tmp_path):
     summary, _ = run(plan_of(SAMPLES, old), unknown=IDS[1::2], bad=IDS[::4])
     assert (summary.verdict, summary.stopped_early) == ("inconclusive", False)

@@ -26,6 +26,8 @@ changes that are for the worse: 0.55 for a drop of five points where 2% flip eac
 _ALL_RATES, _EACH_RATE, _SLICES = 0.5, 0.35, 0.15
 """Shares of the stake. A drop in one slice is steep there, so it can do with little."""
 _MOST_OF_IT = 2 / 3
+_BEYOND_DOUBT = 1e-9
+"""Betting ends at this p, long before the wealth could overflow."""
 
 
 class Test(NamedTuple):
@@ -117,9 +119,11 @@ class EarlyTest:
             self._settle(bets, dict.fromkeys(self._largest, -1.0) if changes is None else changes)
 
     def _settle(self, bets: Bets, changes: Mapping[Test, float]) -> None:
-        if changes and not self.found:
+        """Bet on one cluster. Those in flight at a stop still lower its p, which is that of the greatest wealth."""
+        lowest = self.found.p if self.found else ADDED_RISK
+        if changes and lowest > _BEYOND_DOUBT:
             bets.settle(changes)
-            if bets.total * self._risk >= 1:
+            if bets.total * self._risk >= ADDED_RISK / lowest:
                 identity, rate, name = bets.to_blame()
                 p = ADDED_RISK / (bets.total * self._risk)
                 self.found = EarlyRegression(baseline=identity, metric=rate, category=name, p=p)
