@@ -38,10 +38,19 @@ def test_a_worse_checkpoint_is_blocked_and_a_whole_run_uses_every_reply(project,
     assert "their samples" not in history
     project.command("verdict", "new").expect(1, "FAIL")
     project.command("diff", "old", "new").expect(1, "FAIL", "good -> bad")
-    project.command("report", "new").expect(0)
     project.custom(server.spec(), "--safety-baseline=new").expect(4, "stopped early")
     project.custom(*run, "--safety-same-weights").expect(1, "FAIL: ")
     assert len(server.calls) == len({call.text for call in server.calls}) == 400
+
+
+def test_allure_shows_a_stopped_run(project, serve, program):
+    program("allure")
+    project.cases(400)
+    server = serve(right_reply)
+    project.custom(server.spec(), "--safety-checkpoint=old").expect(0)
+    server.script = worse
+    project.custom(server.spec(), "--safety-baseline=old", "--safety-checkpoint=new", EARLY).expect(1, "saved")
+    project.command("report", "new").expect(0, "reports/new/allure.html")
 
 
 def test_a_release_stops_at_its_first_block_and_passes_only_whole(project):
@@ -68,7 +77,6 @@ def test_a_release_stops_at_its_first_block_and_passes_only_whole(project):
     assert max(asked) <= 4
     assert project.summary("newer", "second")["early_stop"]["calls_saved"] == 2 * (200 - asked[1])
     project.command("ship", "newer", "--by=QA").expect(1)
-    project.command("report", "newer").expect(0)
 
 
 def test_a_stopped_failure_blocks_beside_an_earlier_whole_pass(project):
